@@ -1,0 +1,106 @@
+// Package client is the Go client of the Task API. Its calls ride out a restart
+// of the daemon: each is repeated until it is answered, and a launch carries a
+// token, so that the task runs once however often it is sent.
+package client
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "tasklet/api/tasklet/v1"
+)
+
+const (
+	// DefaultEndpoint is where taskletd listens unless told otherwise.
+	DefaultEndpoint = "unix:///run/tasklet/tasklet.sock"
+	// DefaultPatience is also the life of the tokens that the client makes. The
+	// node keeps an ended task's record for that long.
+	DefaultPatience = 30 * time.Second
+
+	maxResponseBytes = 64 << 20
+)
+
+// Options tune a Client. The zero value is fine.
+type Options struct {
+	// Patience is how long a call waits for a daemon that is away. Zero means
+	// DefaultPatience.
+	Patience time.Duration
+	// FirstPatience replaces it until the daemon has been reached once.
+	FirstPatience time.Duration
+}
+
+// Client has every RPC of the Task API. Unary calls are repeated. For streams
+// that resume, use Updates and Logs in place of Subscribe and ReadLogs.
+type Client struct {
+	pb.TaskServiceClient
+	conn    *grpc.ClientConn
+	options Options
+	reached atomic.Bool
+}
+
+// New makes a client for a socket, given as a path or as unix://PATH. It
+// connects on first use.
+func New(endpoint string, options Options) (*Client, error) {
+	path := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix://"), "unix:")
+	if path == "" || strings.Contains(path, "://") {
+		return nil, fmt.Errorf("the endpoint %q is not a socket; give one such as %s", endpoint, DefaultEndpoint)
+	}
+	options.Patience = cmp.Or(options.Patience, DefaultPatience)
+	options.FirstPatience = cmp.Or(options.FirstPatience, options.Patience)
+	c := &Client{options: options}
+	conn, err := grpc.NewClient("passthrough:///localhost",
+		// A dialer, since as part of a target the path would be read as a URL.
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", path)
+		}),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: minPause, Multiplier: 1.3, Jitter: 0.2, MaxDelay: maxPause},
+			MinConnectTimeout: DefaultPatience,
+		}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
+		grpc.WithUnaryInterceptor(c.intercept),
+	)
+	if err != nil {
+		return nil, err
+	}
+	c.conn, c.TaskServiceClient = conn, pb.NewTaskServiceClient(conn)
+	return c, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.conn.Close() }
+
+// NewToken returns a launch token that expires after life.
+func NewToken(life time.Duration) *pb.LaunchToken {
+	return &pb.LaunchToken{Value: uuid.NewString(), ExpireTime: timestamppb.New(time.Now().Add(life))}
+}
+
+// Ref names exactly this incarnation of a task.
+func Ref(task *pb.Task) *pb.TaskRef {
+	return &pb.TaskRef{FrameworkId: task.GetFrameworkId(), TaskId: task.GetSpec().GetId(), Incarnation: task.GetIncarnation()}
+}
+
+func (c *Client) intercept(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if launch, ok := req.(*pb.LaunchTaskRequest); ok && launch.GetToken() == nil {
+		launch = proto.CloneOf(launch)
+		launch.Token = NewToken(DefaultPatience)
+		req = launch
+	}
+	return c.retry(ctx, func(daemon *peer.Peer) error {
+		return invoke(ctx, method, req, reply, conn, append([]grpc.CallOption{grpc.Peer(daemon)}, options...)...)
+	})
+}

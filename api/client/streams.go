@@ -1,0 +1,99 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	pb "tasklet/api/tasklet/v1"
+)
+
+// Tasks returns all pages of a listing. An empty framework means all of them.
+func (c *Client) Tasks(ctx context.Context, framework string, includeEnded bool) ([]*pb.Task, error) {
+	var tasks []*pb.Task
+	for token := ""; ; {
+		page, err := c.ListTasks(ctx, &pb.ListTasksRequest{FrameworkId: framework, IncludeEnded: includeEnded, PageToken: token})
+		if err != nil {
+			return nil, err
+		}
+		tasks = append(tasks, page.GetTasks()...)
+		if token = page.GetNextPageToken(); token == "" {
+			return tasks, nil
+		}
+	}
+}
+
+// Updates calls handle with a framework's updates until handle fails, ctx ends
+// or the framework is torn down. An update may come more than once, and the
+// next of its task comes only after Ack.
+func (c *Client) Updates(ctx context.Context, framework string, handle func(*pb.Update) error) error {
+	return follow(ctx, c, func(ctx context.Context) (pb.TaskService_SubscribeClient, error) {
+		return c.Subscribe(ctx, &pb.SubscribeRequest{FrameworkId: framework})
+	}, func(event *pb.SubscribeResponse) error {
+		if event.GetUpdate() == nil {
+			return nil
+		}
+		return handle(event.GetUpdate())
+	})
+}
+
+// Ack acknowledges an update.
+func (c *Client) Ack(ctx context.Context, update *pb.Update) error {
+	_, err := c.Acknowledge(ctx, &pb.AcknowledgeRequest{FrameworkId: update.GetFrameworkId(), TaskId: update.GetTaskId(), Uuid: update.GetUuid()})
+	return err
+}
+
+// Logs copies a task's output, each byte once: what there is or, with
+// untilEnded, all until the task has ended.
+func (c *Client) Logs(ctx context.Context, task *pb.TaskRef, untilEnded bool, stdout, stderr io.Writer) error {
+	got, err := c.GetTask(ctx, &pb.GetTaskRequest{Task: task})
+	if err != nil {
+		return err
+	}
+	ref := Ref(got.GetTask()) // the offsets hold for this incarnation only
+	var stdoutOffset, stderrOffset uint64
+	return follow(ctx, c, func(ctx context.Context) (pb.TaskService_ReadLogsClient, error) {
+		return c.ReadLogs(ctx, &pb.ReadLogsRequest{Task: ref, Follow: untilEnded, StdoutOffset: stdoutOffset, StderrOffset: stderrOffset})
+	}, func(chunk *pb.ReadLogsResponse) error {
+		writer, offset := stdout, &stdoutOffset
+		if chunk.GetStream() == pb.OutputStream_OUTPUT_STREAM_STDERR {
+			writer, offset = stderr, &stderrOffset
+		}
+		*offset = chunk.GetOffset() + uint64(len(chunk.GetData()))
+		_, err := writer.Write(chunk.GetData())
+		return err
+	})
+}
+
+// follow reads a stream to its end, and opens it again if the daemon goes away.
+func follow[T any](ctx context.Context, c *Client, open func(context.Context) (grpc.ServerStreamingClient[T], error), handle func(*T) error) error {
+	var handleErr error
+	err := c.retry(ctx, func(daemon *peer.Peer) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := open(ctx)
+		if err != nil {
+			return err
+		}
+		if reached, ok := peer.FromContext(stream.Context()); ok {
+			*daemon = *reached
+		}
+		for handleErr == nil {
+			message, err := stream.Recv()
+			if errors.Is(err, io.EOF) {
+				break
+			} else if err != nil {
+				return err
+			}
+			handleErr = handle(message)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return handleErr
+}
