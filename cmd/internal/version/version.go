@@ -1,0 +1,5 @@
+// Package version names the build.
+package version
+
+// Version is set by the Makefile.
+var Version = "dev"

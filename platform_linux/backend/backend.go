@@ -1,0 +1,205 @@
+//go:build linux
+
+// Package backend is the runtime.Runtime of Linux, on any driver.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/proc"
+	"tasklet/runtime"
+	"tasklet/runtime/keeper"
+	"tasklet/runtime/record"
+)
+
+// Backend implements runtime.Runtime.
+type Backend struct {
+	info   runtime.Info
+	driver driver.Driver
+	// cgroups is the parent of all workloads, and nil without cgroups.
+	cgroups *cgroup.Group
+	// home is the cgroup that has the stamp and the records.
+	home string
+	book record.Book
+	// mirror copies the records, if they are in the keeper's memory.
+	mirror  *record.Memory
+	keeper  *link
+	handles handles
+	hints   chan runtime.Hint
+	locks   []*os.File
+}
+
+var _ runtime.Runtime = (*Backend)(nil)
+
+// Info implements runtime.Runtime.
+func (b *Backend) Info() runtime.Info { return b.info }
+
+// Hints implements runtime.Runtime.
+func (b *Backend) Hints() <-chan runtime.Hint { return b.hints }
+
+func (b *Backend) hint(id runtime.ID) {
+	select {
+	case b.hints <- runtime.Hint{ID: id}:
+	default:
+	}
+}
+
+// Create implements runtime.Runtime.
+func (b *Backend) Create(_ context.Context, def runtime.Definition) error {
+	if !def.ID.Valid() {
+		return fmt.Errorf("%q is not a unit's ID", def.ID)
+	}
+	var workload string
+	if def.Kind.HasWorkload() {
+		workload = b.driver.Workload(def)
+	}
+	return b.book.Create(def, workload)
+}
+
+// SetNotes implements runtime.Runtime.
+func (b *Backend) SetNotes(_ context.Context, id runtime.ID, notes []byte) error {
+	return b.book.SetNotes(id, notes)
+}
+
+// Stop implements runtime.Runtime. Signals do not go through the keeper, so a
+// stuck one cannot keep a unit alive.
+func (b *Backend) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode) error {
+	rec, err := b.read(ctx, id)
+	if err == nil && rec.Phase() == runtime.Created && !rec.Incomplete {
+		if err := b.abort(ctx, id, "stopped before it started"); err != nil {
+			return err
+		}
+		if rec, err = b.read(ctx, id); err == nil && rec.Phase() != runtime.Running {
+			return nil
+		}
+	}
+	switch {
+	case err != nil:
+		return err
+	case rec.Phase() != runtime.Running, !rec.Untracked && !b.handles.alive(rec):
+		return runtime.ErrNotRunning
+	case how == runtime.Graceful:
+		return b.tree(rec).Signal(unix.SIGTERM)
+	}
+	if rec.Untracked {
+		defer b.hint(id) // no keeper may be watching
+	}
+	return b.kill(ctx, rec)
+}
+
+func (b *Backend) abort(ctx context.Context, id runtime.ID, reason string) error {
+	return b.keeper.do(ctx, func(c *keeper.Client) error { return c.Abort(ctx, id, reason) })
+}
+
+// kill also reaches a main process that root has moved out of its workload.
+func (b *Backend) kill(ctx context.Context, rec record.Record) error {
+	return errors.Join(b.tree(rec).Kill(ctx), b.handles.kill(rec.ID))
+}
+
+func (b *Backend) readRunning(ctx context.Context, id runtime.ID) (record.Record, error) {
+	rec, err := b.read(ctx, id)
+	if err == nil && rec.Phase() != runtime.Running {
+		err = runtime.ErrNotRunning
+	}
+	return rec, err
+}
+
+// Update implements runtime.Runtime.
+func (b *Backend) Update(ctx context.Context, id runtime.ID, limits runtime.Limits) error {
+	rec, err := b.readRunning(ctx, id)
+	if err != nil {
+		return err
+	}
+	return b.driver.Update(ctx, rec.Workload, limits)
+}
+
+// Stats implements runtime.Runtime.
+func (b *Backend) Stats(ctx context.Context, id runtime.ID) (runtime.Stats, error) {
+	rec, err := b.readRunning(ctx, id)
+	if err != nil {
+		return runtime.Stats{}, err
+	}
+	stats, err := b.tree(rec).Stats()
+	if cgroup.Gone(err) {
+		err = runtime.ErrNotRunning
+	}
+	return stats, err
+}
+
+// Release implements runtime.Runtime.
+func (b *Backend) Release(ctx context.Context, id runtime.ID) error {
+	rec, err := b.read(ctx, id)
+	if errors.Is(err, runtime.ErrNotFound) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if rec.Phase() == runtime.Created && rec.Kind.HasWorkload() {
+		// The keeper may be launching it for a daemon that has died.
+		if err := b.abort(ctx, id, "removed before it started"); err != nil {
+			return err
+		}
+		if rec, err = b.read(ctx, id); err != nil {
+			return err
+		}
+	}
+	err = b.kill(ctx, rec)
+	if rec.Workload != "" {
+		err = errors.Join(err, b.driver.Remove(ctx, rec.Workload))
+	}
+	return err
+}
+
+// Destroy implements runtime.Runtime. The record goes last, since it is what
+// makes the next daemon try again.
+func (b *Backend) Destroy(ctx context.Context, id runtime.ID) error {
+	if err := b.Release(ctx, id); err != nil {
+		return err
+	}
+	b.handles.drop(id)
+	return b.book.Store.Remove(id)
+}
+
+// Purge destroys every unit, ends the keeper and removes the cgroup root. Only
+// Close may follow.
+func (b *Backend) Purge(ctx context.Context) error {
+	units, err := b.List(ctx)
+	for _, unit := range units {
+		err = errors.Join(err, b.Destroy(ctx, unit.ID))
+	}
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(b.keeper.terminate(ctx), b.driver.Purge(ctx)); err != nil || b.home == "" {
+		return err
+	}
+	return cgroup.Remove(b.home)
+}
+
+// Close implements runtime.Runtime.
+func (b *Backend) Close() error {
+	if b.keeper != nil {
+		b.keeper.close()
+	}
+	if b.driver != nil {
+		b.driver.Close()
+	}
+	b.handles.with(func(all map[runtime.ID]proc.Handle) {
+		for _, handle := range all {
+			handle.Close()
+		}
+		clear(all)
+	})
+	var errs []error
+	for _, lock := range b.locks {
+		errs = append(errs, lock.Close())
+	}
+	return errors.Join(errs...)
+}

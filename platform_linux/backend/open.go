@@ -1,0 +1,225 @@
+//go:build linux
+
+package backend
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	goruntime "runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/cgroupfs"
+	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/proc"
+	"tasklet/platform_linux/reaper"
+	"tasklet/platform_linux/xattr"
+	"tasklet/runtime"
+	"tasklet/runtime/keeper"
+	"tasklet/runtime/record"
+)
+
+// DriverName selects a driver.
+type DriverName string
+
+// The drivers.
+const (
+	Auto     DriverName = "auto"
+	Cgroupfs DriverName = "cgroupfs"
+	None     DriverName = "none"
+)
+
+const (
+	defaultRoot = "/tasklet"
+	maxHints    = 8192
+	// lockPatience lets a daemon that has just been killed finish dying.
+	lockPatience = 2 * time.Second
+)
+
+// Config says which instance of tasklet to open. Its paths are absolute.
+type Config struct {
+	Driver DriverName
+	// CgroupRoot is empty for the driver's default.
+	CgroupRoot    string
+	RunDir        string
+	DataDir       string
+	KeeperProgram string
+}
+
+// Open locks the instance, making it if need be, and connects to its keeper.
+func Open(ctx context.Context, config Config) (*Backend, error) {
+	b := &Backend{hints: make(chan runtime.Hint, maxHints), handles: handles{byUnit: map[runtime.ID]proc.Handle{}}}
+	if err := b.open(ctx, config); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func (b *Backend) open(ctx context.Context, config Config) (err error) {
+	switch config.Driver {
+	case None:
+		b.driver = driver.None{}
+	case Auto, Cgroupfs:
+		config.Driver = Cgroupfs
+		err = b.openCgroupfs(config)
+	default:
+		err = fmt.Errorf("unknown cgroup driver %q; use auto, cgroupfs or none", config.Driver)
+	}
+	if err != nil {
+		return err
+	}
+	for _, dir := range []string{config.RunDir, config.DataDir} {
+		if err := os.MkdirAll(dir, 0o711); err != nil {
+			return fmt.Errorf("%w; choose other folders with --run-dir and --data-dir", err)
+		}
+	}
+	if err := b.lock(config.RunDir, "--run-dir"); err != nil {
+		return err
+	}
+	if b.info, err = hostInfo(config); err != nil {
+		return err
+	}
+	return b.openKeeper(ctx, config)
+}
+
+func (b *Backend) openCgroupfs(config Config) error {
+	root, err := b.claim(cmp.Or(config.CgroupRoot, defaultRoot), config)
+	if err != nil {
+		return err
+	}
+	d, err := cgroupfs.New(root)
+	if err != nil {
+		return noCgroups(err)
+	}
+	b.driver, b.cgroups = d, &root.Group
+	return nil
+}
+
+func noCgroups(err error) error {
+	return fmt.Errorf("cannot use cgroups: %w; run as root where they are writable, or try tasklet with --cgroup-driver none", err)
+}
+
+// stamp is what a cgroup root was made with.
+type stamp struct {
+	Version int        `json:"version"`
+	Driver  DriverName `json:"driver"`
+	RunDir  string     `json:"runDir"`
+	DataDir string     `json:"dataDir"`
+}
+
+const stampKey record.Key = "stamp"
+
+// claim makes the cgroup that holds the records ours, or says whose it is.
+func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
+	root, err := cgroup.Resolve(name)
+	if err == nil {
+		err = os.MkdirAll(root.Home, 0o755)
+	}
+	if err != nil {
+		return root, noCgroups(err)
+	}
+	if err := b.lock(root.Home, "--cgroup-root"); err != nil {
+		return root, err
+	}
+	b.home = root.Home
+
+	ours, found := stamp{Version: 1, Driver: config.Driver, RunDir: config.RunDir, DataDir: config.DataDir}, stamp{}
+	if text, err := xattr.Get(b.home, stampKey); err == nil && json.Unmarshal(text, &found) == nil {
+		if found != ours {
+			return root, fmt.Errorf("the cgroup root %s was made with --cgroup-driver %s --run-dir %s --data-dir %s; "+
+				"use those, or another --cgroup-root, or those and --purge to kill its tasks and remove it",
+				name, found.Driver, found.RunDir, found.DataDir)
+		}
+		return root, nil
+	}
+	text, err := json.Marshal(ours)
+	if err == nil {
+		err = xattr.Put(b.home, stampKey, text)
+	}
+	if err != nil {
+		_ = os.Remove(b.home)
+		return root, noCgroups(err)
+	}
+	return root, nil
+}
+
+func (b *Backend) lock(dir, flag string) error {
+	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		lock, err := tryLock(dir)
+		if err != nil {
+			return err
+		} else if lock != nil {
+			b.locks = append(b.locks, lock)
+			return nil
+		}
+	}
+	return fmt.Errorf("another taskletd is using %s; stop it, or give this one its own %s", dir, flag)
+}
+
+// tryLock returns nil if another process has the lock.
+func tryLock(path string) (*os.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = file.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return file, nil
+}
+
+func (b *Backend) openKeeper(ctx context.Context, config Config) error {
+	// Instances that share a run folder must not share a keeper.
+	name := "keeper-" + string(runtime.HashID(runtime.KindNode, b.home)[:8])
+	starter := keeperStarter{
+		backend: b,
+		program: config.KeeperProgram,
+		log:     filepath.Join(config.RunDir, "keeper.log"),
+		boot:    reaper.Boot{Version: reaper.BootVersion, Socket: filepath.Join(config.RunDir, name+".sock"), Cgroups: b.cgroups},
+	}
+	if len(starter.boot.Socket) >= len(unix.RawSockaddrUnix{}.Path) {
+		return fmt.Errorf("the path %s is too long for a socket; choose a shorter --run-dir", starter.boot.Socket)
+	}
+	if b.home == "" {
+		starter.lock = filepath.Join(config.RunDir, name+".lock")
+	} else {
+		starter.lock = filepath.Join(b.home, "records")
+		starter.boot.RecordDir = starter.lock
+	}
+	b.keeper = newLink(starter, b.hint)
+	if b.home == "" {
+		b.mirror = record.NewMemory(nil)
+		b.book.Store = keeper.RemoteStore{Connect: b.keeper.client, Mirror: b.mirror}
+	} else {
+		b.book.Store = xattr.Store{Dir: starter.boot.RecordDir}
+	}
+	return b.keeper.open(ctx)
+}
+
+func hostInfo(config Config) (runtime.Info, error) {
+	var system unix.Sysinfo_t
+	var disk unix.Statfs_t
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	err = errors.Join(err, unix.Sysinfo(&system), unix.Statfs(config.DataDir, &disk))
+	return runtime.Info{
+		OS:          "linux",
+		Driver:      string(config.Driver),
+		BootID:      strings.TrimSpace(string(bootID)),
+		Contains:    config.Driver != None,
+		CPUs:        goruntime.NumCPU(),
+		MemoryBytes: system.Totalram * uint64(system.Unit),
+		DiskBytes:   disk.Blocks * uint64(disk.Bsize),
+	}, err
+}

@@ -1,0 +1,150 @@
+//go:build linux
+
+package backend
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/user"
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/launcher"
+	"tasklet/runtime"
+	"tasklet/runtime/keeper"
+	"tasklet/runtime/record"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// Start implements runtime.Runtime.
+func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) error {
+	rec, err := b.read(ctx, id)
+	switch {
+	case err != nil || rec.Phase() != runtime.Created:
+		return err
+	case !rec.Kind.HasWorkload():
+		return fmt.Errorf("unit %s is not of a kind that runs", id)
+	}
+	return b.keeper.do(ctx, func(c *keeper.Client) error {
+		if rec.Process != nil {
+			return c.Adopt(ctx, id) // waits for the launch that has claimed it
+		}
+		plan, err := b.prepare(ctx, c, rec, launch)
+		switch {
+		case errors.Is(err, driver.ErrUnavailable), errors.Is(err, keeper.ErrDisconnected), err != nil && ctx.Err() != nil:
+			return err
+		case err != nil:
+			return c.Abort(ctx, id, err.Error())
+		case b.mirror != nil:
+			// The keeper's claim dies with it, and the next one must not launch again.
+			_ = record.Book{Store: b.mirror}.SetProcess(id, record.Process{})
+		}
+		return c.Start(ctx, id, plan)
+	})
+}
+
+// prepare makes the sandbox and the workload, and returns the launcher's plan.
+func (b *Backend) prepare(ctx context.Context, c *keeper.Client, rec record.Record, launch runtime.Launch) (json.RawMessage, error) {
+	plan := launcher.Plan{
+		Workload: rec.Workload,
+		Program:  launch.Program,
+		Argv:     launch.Argv,
+		Dir:      launch.Sandbox,
+		Stdout:   filepath.Join(launch.Sandbox, runtime.Stdout),
+		Stderr:   filepath.Join(launch.Sandbox, runtime.Stderr),
+		OOMScore: oomScore(launch.Limits, b.info.MemoryBytes),
+	}
+	if launch.Shell != "" {
+		plan.Program, plan.Argv = "/bin/sh", []string{"sh", "-c", launch.Shell}
+	}
+	account, err := lookUp(launch.User)
+	if err != nil {
+		return nil, err
+	}
+	if launch.User != "" && os.Geteuid() == 0 {
+		plan.User = &launcher.User{UID: account.Uid, GID: account.Gid, Groups: account.Sgids}
+	} else if account.Uid != os.Geteuid() {
+		return nil, fmt.Errorf("cannot run as the user %q: taskletd is not running as root", launch.User)
+	}
+	plan.Env = lastOfEach(append([]string{"PATH=" + defaultPath, "HOME=" + account.Home}, launch.Env...))
+	if err := makeSandbox(plan); err != nil {
+		return nil, fmt.Errorf("cannot make the sandbox: %w", err)
+	}
+	plan.Entry, err = b.driver.Make(ctx, driver.Request{
+		Workload:    rec.Workload,
+		Launch:      launch,
+		LauncherPID: func(ctx context.Context) (int, error) { return c.Reserve(ctx, rec.ID) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(plan)
+}
+
+func lookUp(name string) (*user.ExecUser, error) {
+	defaults := &user.ExecUser{Uid: os.Geteuid(), Gid: os.Getegid(), Home: "/"}
+	if name != "" && os.Geteuid() == 0 {
+		defaults.Gid = 65534 // a number that has no account must not get root's group
+	}
+	account, err := user.GetExecUserPath(name, defaults, "/etc/passwd", "/etc/group")
+	if err != nil {
+		return nil, fmt.Errorf("unknown user %q (%w); give names from /etc/passwd and /etc/group, or UID:GID", name, err)
+	}
+	account.Home = cmp.Or(account.Home, "/")
+	return account, nil
+}
+
+func lastOfEach(env []string) []string {
+	seen := map[string]bool{}
+	slices.Reverse(env)
+	env = slices.DeleteFunc(env, func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		defer func() { seen[name] = true }()
+		return seen[name]
+	})
+	slices.Reverse(env)
+	return env
+}
+
+// oomScore makes a task that may use more than it asked for the host's first
+// victim, the more so the less it asked for.
+func oomScore(limits runtime.Limits, hostBytes uint64) int {
+	if limits.MemoryRequestBytes == 0 || limits.MemoryRequestBytes == limits.MemoryLimitBytes {
+		return 0
+	}
+	return max(1000-int(1000*float64(limits.MemoryRequestBytes)/float64(hostBytes)), 0)
+}
+
+func makeSandbox(plan launcher.Plan) error {
+	err := os.Mkdir(plan.Dir, 0o750)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errors.Join(os.MkdirAll(filepath.Dir(plan.Dir), 0o711), os.MkdirAll(plan.Dir, 0o750))
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	for _, path := range []string{plan.Stdout, plan.Stderr} {
+		if err := unix.Mknod(path, unix.S_IFREG|0o640, 0); err != nil && !errors.Is(err, fs.ErrExist) {
+			return &fs.PathError{Op: "create", Path: path, Err: err}
+		}
+	}
+	if plan.User == nil {
+		return nil
+	}
+	for _, path := range []string{plan.Stdout, plan.Stderr, plan.Dir} {
+		if err := os.Lchown(path, plan.User.UID, plan.User.GID); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,203 @@
+//go:build linux
+
+// Package cgroup finds, empties and removes cgroups on v1, v2 and hybrid hosts.
+// The keeper and every launch load it, so it stays free of large libraries.
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/proc"
+)
+
+// Group is one cgroup: a directory for each controller, all the same on v2.
+type Group struct {
+	// Name is its path in the memory controller's hierarchy.
+	Name    string `json:"name"`
+	Unified bool   `json:"unified"`
+	Memory  string `json:"memory"`
+	CPU     string `json:"cpu"`
+	CPUAcct string `json:"cpuacct"`
+	Pids    string `json:"pids"`
+}
+
+// Find returns the group beneath g that has the given Name.
+func (g Group) Find(name string) Group {
+	return g.Child(strings.TrimPrefix(name, g.Name))
+}
+
+// Child returns the group at a path beneath g.
+func (g Group) Child(relative string) Group {
+	relative = path.Clean("/" + relative)
+	for _, field := range []*string{&g.Name, &g.Memory, &g.CPU, &g.CPUAcct, &g.Pids} {
+		*field = path.Join(*field, relative)
+	}
+	return g
+}
+
+// Dirs returns each of the group's directories once.
+func (g Group) Dirs() []string {
+	dirs := []string{g.Memory, g.CPU, g.CPUAcct, g.Pids}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+// Gone reports whether err says that a cgroup has been removed.
+func Gone(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV)
+}
+
+// Write sets a control file, which it never creates.
+func Write(dir, file, value string) error {
+	f, err := os.OpenFile(path.Join(dir, file), os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = f.WriteString(value)
+	return err
+}
+
+// Children names the cgroups directly beneath dir: none if it is gone.
+func Children(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if Gone(err) {
+		return nil, nil
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
+}
+
+// walk visits dir and the cgroups beneath it, deepest first.
+func walk(dir string, visit func(dir string) error) error {
+	var stat unix.Stat_t
+	if err := unix.Stat(dir, &stat); Gone(err) {
+		return nil
+	}
+	var errs []error
+	if stat.Nlink != 2 { // a link count of 2 means no subdirectory, as is usual
+		children, err := Children(dir)
+		errs = append(errs, err)
+		for _, child := range children {
+			errs = append(errs, walk(path.Join(dir, child), visit))
+		}
+	}
+	if err := visit(dir); !Gone(err) {
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+// Procs returns the PIDs in and beneath the group, in any hierarchy, sorted.
+func (g Group) Procs() ([]int, error) {
+	var pids []int
+	var errs []error
+	for _, top := range g.Dirs() {
+		errs = append(errs, walk(top, func(dir string) error {
+			text, err := os.ReadFile(path.Join(dir, "cgroup.procs"))
+			for line := range strings.FieldsSeq(string(text)) {
+				if pid, _ := strconv.Atoi(line); pid > 0 {
+					pids = append(pids, pid)
+				}
+			}
+			return err
+		}))
+	}
+	slices.Sort(pids)
+	return slices.Compact(pids), errors.Join(errs...)
+}
+
+// Signal sends a signal to each process that is in the group now.
+func (g Group) Signal(signal unix.Signal) error {
+	const maxOpenHandles = 256
+	pids, err := g.Procs()
+	errs := []error{err}
+	for batch := range slices.Chunk(pids, maxOpenHandles) {
+		errs = append(errs, g.signalMembers(batch, signal))
+	}
+	return errors.Join(errs...)
+}
+
+// signalMembers pins the processes and then lists again, so that a PID that
+// has passed to a stranger gets no signal.
+func (g Group) signalMembers(pids []int, signal unix.Signal) error {
+	var errs []error
+	handles := map[int]proc.Handle{}
+	for _, pid := range pids {
+		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+			handles[pid] = proc.Handle(fd)
+		} else if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.ENOMEM) {
+			errs = append(errs, fmt.Errorf("pidfd_open: %w", err))
+		}
+	}
+	members, err := g.Procs()
+	for _, pid := range members {
+		if handle, ok := handles[pid]; ok {
+			errs = append(errs, handle.Signal(signal))
+		}
+	}
+	for _, handle := range handles {
+		handle.Close()
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+// Kill ends every process of the group, and returns when it is empty. Nothing
+// can run in the group afterwards.
+func (g Group) Kill(ctx context.Context) error {
+	const maxPause = 100 * time.Millisecond
+	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
+		pids, err := g.Procs()
+		if len(pids) == 0 {
+			return err
+		}
+		if !g.Unified || Write(g.Memory, "cgroup.kill", "1") != nil {
+			// With forks refused, no process can outrun the signals. Unlike
+			// freezing, this needs no undoing if we die here.
+			_ = Write(g.Pids, "pids.max", "0")
+			if err := g.Signal(unix.SIGKILL); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%d processes of %s have not ended on SIGKILL: %w", len(pids), g.Name, ctx.Err())
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Remove removes the cgroups at and beneath each of dirs. They must be empty.
+// Already gone is success.
+func Remove(dirs ...string) error {
+	var errs []error
+	for _, top := range dirs {
+		errs = append(errs, walk(top, func(dir string) error {
+			if err := unix.Rmdir(dir); err != nil {
+				return &fs.PathError{Op: "rmdir", Path: dir, Err: err}
+			}
+			return nil
+		}))
+	}
+	return errors.Join(errs...)
+}
+
+// ForLibrary returns the path that takes a cgroup1 controller rooted at "/" to
+// dir. The library adds the controller's name, which need not be the mount's.
+func ForLibrary(dir string) string { return ".." + dir }

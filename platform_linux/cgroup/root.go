@@ -1,0 +1,121 @@
+//go:build linux
+
+package cgroup
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+)
+
+// Root is a cgroup path resolved in each hierarchy that tasklet uses.
+type Root struct {
+	Group
+	// Home is the directory in the hierarchy where an empty cgroup costs least.
+	Home string
+	// Tracking has the directories in the hierarchies that have no controller,
+	// by which systemd tells what belongs to a service.
+	Tracking []string
+}
+
+// AllDirs returns the root's directory in each hierarchy.
+func (r Root) AllDirs() []string { return append(r.Dirs(), r.Tracking...) }
+
+// hierarchy is a mounted cgroup hierarchy, and our place in it.
+type hierarchy struct {
+	mount *mountinfo.Info
+	own   string
+}
+
+// unified stands for v2 among the names of v1 controllers, as in /proc/self/cgroup.
+const unified = ""
+
+// Resolve finds a cgroup, which need not exist. A relative name is beneath the
+// caller's own cgroup; on pure v2, where a cgroup that has processes cannot
+// hand down controllers, it is beside it.
+func Resolve(name string) (Root, error) {
+	if clean := path.Clean("/" + name); clean == "/" || slices.Contains(strings.Split(name, "/"), "..") {
+		return Root{}, fmt.Errorf("%q does not name a cgroup for tasklet alone; give one such as /tasklet", name)
+	}
+	mounted, err := hierarchies()
+	if err != nil {
+		return Root{}, err
+	}
+	_, hasV1Memory := mounted["memory"]
+	if v2, ok := mounted[unified]; ok && !hasV1Memory {
+		v2.own = path.Dir(v2.own)
+		dir := v2.dir(name)
+		group := Group{Name: v2.name(name), Unified: true, Memory: dir, CPU: dir, CPUAcct: dir, Pids: dir}
+		return Root{Group: group, Home: dir}, nil
+	}
+
+	var root Root
+	for controller, dir := range map[string]*string{
+		"memory": &root.Memory, "cpu": &root.CPU, "cpuacct": &root.CPUAcct, "pids": &root.Pids,
+	} {
+		h, ok := mounted[controller]
+		if !ok {
+			return Root{}, fmt.Errorf("the cgroup controller %q is not mounted", controller)
+		}
+		*dir = h.dir(name)
+	}
+	root.Name = mounted["memory"].name(name)
+	for _, tracker := range []string{unified, "name=systemd"} {
+		if h, ok := mounted[tracker]; ok {
+			root.Tracking = append(root.Tracking, h.dir(name))
+			if tracker == unified {
+				root.Home = h.dir(name)
+			}
+		}
+	}
+	root.Home = cmp.Or(root.Home, root.Pids)
+	return root, nil
+}
+
+func (h hierarchy) name(name string) string {
+	if path.IsAbs(name) {
+		return path.Join(h.mount.Root, name)
+	}
+	return path.Join(h.own, name)
+}
+
+func (h hierarchy) dir(name string) string {
+	return path.Join(h.mount.Mountpoint, strings.TrimPrefix(h.name(name), h.mount.Root))
+}
+
+// hierarchies maps each mounted controller to its hierarchy.
+func hierarchies() (map[string]hierarchy, error) {
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
+	if err != nil {
+		return nil, err
+	}
+	own, err := os.ReadFile("/proc/self/cgroup")
+	if err != nil {
+		return nil, err
+	}
+	found := map[string]hierarchy{}
+	for line := range strings.Lines(string(own)) {
+		_, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
+		controllers, name, _ := strings.Cut(rest, ":")
+		for controller := range strings.SplitSeq(controllers, ",") {
+			i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool {
+				if !strings.HasPrefix(name, m.Root) {
+					return false
+				}
+				if controller == unified {
+					return m.FSType == "cgroup2"
+				}
+				return slices.Contains(strings.Split(m.VFSOptions, ","), controller)
+			})
+			if i >= 0 {
+				found[controller] = hierarchy{mount: mounts[i], own: name}
+			}
+		}
+	}
+	return found, nil
+}

@@ -1,0 +1,140 @@
+//go:build linux
+
+// Package cgroupfs is the driver that writes to the cgroup file system itself.
+package cgroupfs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/launcher"
+	"tasklet/runtime"
+)
+
+const keeperGroup = "keeper"
+
+// Driver gives each unit a cgroup, named by its ID, directly beneath the root.
+type Driver struct{ root cgroup.Root }
+
+// New makes the root, if need be.
+func New(root cgroup.Root) (*Driver, error) {
+	if err := makeDirs(root.AllDirs()); err != nil {
+		return nil, err
+	}
+	if root.Unified {
+		if err := delegate(root.Memory); err != nil {
+			return nil, fmt.Errorf("cannot enable the cpu, memory and pids controllers in %s: %w; "+
+				"the kernel must have them, and no cgroup above it but the topmost may hold processes", root.Memory, err)
+		}
+	}
+	return &Driver{root: root}, nil
+}
+
+// delegate gives the children of a v2 cgroup our controllers. It writes to an
+// ancestor only if that withholds one.
+func delegate(dir string) error {
+	available, err := os.ReadFile(path.Join(dir, "cgroup.controllers"))
+	if err != nil {
+		return err
+	}
+	needed := []string{"cpu", "memory", "pids"}
+	if slices.ContainsFunc(needed, func(c string) bool { return !slices.Contains(strings.Fields(string(available)), c) }) {
+		if err := delegate(path.Dir(dir)); err != nil {
+			return err
+		}
+	}
+	return cgroup.Write(dir, "cgroup.subtree_control", "+"+strings.Join(needed, " +"))
+}
+
+func makeDirs(dirs []string) error {
+	for _, dir := range dirs {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Workload implements driver.Driver.
+func (d *Driver) Workload(def runtime.Definition) string { return d.root.Child(string(def.ID)).Name }
+
+// Workloads implements driver.Driver.
+func (d *Driver) Workloads(context.Context) (map[runtime.ID]string, error) {
+	found := map[runtime.ID]string{}
+	for _, dir := range d.root.Dirs() {
+		names, err := cgroup.Children(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if id := runtime.ID(name); found[id] == "" && id.Valid() {
+				found[id] = path.Join(d.root.Name, name)
+			}
+		}
+	}
+	return found, nil
+}
+
+// Make implements driver.Driver.
+func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, error) {
+	group := d.root.Find(req.Workload)
+	var entry launcher.Entry
+	if group.Unified {
+		entry.CloneInto = group.Memory
+	} else {
+		for _, dir := range group.Dirs() {
+			entry.TaskFiles = append(entry.TaskFiles, path.Join(dir, "tasks"))
+		}
+	}
+	if err := makeDirs(group.Dirs()); err != nil {
+		return entry, err
+	}
+	return entry, d.Update(ctx, req.Workload, req.Launch.Limits)
+}
+
+// Update implements driver.Driver.
+func (d *Driver) Update(_ context.Context, workload string, limits runtime.Limits) error {
+	set := setV1
+	if d.root.Unified {
+		set = setV2
+	}
+	if err := set(d.root.Find(workload), limits); err != nil {
+		return fmt.Errorf("cannot set the limits: %w", err)
+	}
+	return nil
+}
+
+// Remove implements driver.Driver.
+func (d *Driver) Remove(_ context.Context, workload string) error {
+	return cgroup.Remove(d.root.Find(workload).Dirs()...)
+}
+
+// PlaceKeeper implements driver.Driver. Tasks inherit the keeper's place in the
+// tracking hierarchies, so stopping the daemon's service spares them too.
+func (d *Driver) PlaceKeeper(_ context.Context, pid int) error {
+	var errs []error
+	for _, root := range d.root.AllDirs() {
+		dir := path.Join(root, keeperGroup)
+		errs = append(errs, os.MkdirAll(dir, 0o755), cgroup.Write(dir, "cgroup.procs", strconv.Itoa(pid)))
+	}
+	return errors.Join(errs...)
+}
+
+// Purge implements driver.Driver.
+func (d *Driver) Purge(ctx context.Context) error {
+	if err := d.root.Child(keeperGroup).Kill(ctx); err != nil {
+		return err
+	}
+	return cgroup.Remove(d.root.AllDirs()...)
+}
+
+// Close implements driver.Driver.
+func (*Driver) Close() {}

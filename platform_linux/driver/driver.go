@@ -1,0 +1,64 @@
+//go:build linux
+
+// Package driver says what a way of making workloads must do. Signalling and
+// measuring them is the same for all, and is not its business.
+package driver
+
+import (
+	"context"
+	"errors"
+
+	"tasklet/platform_linux/launcher"
+	"tasklet/runtime"
+)
+
+// ErrUnavailable marks an error that a later try may not meet.
+var ErrUnavailable = errors.New("unavailable")
+
+// Driver makes and removes workloads. Every call is safe to repeat.
+type Driver interface {
+	// Workload names the workload that a unit will have.
+	Workload(def runtime.Definition) string
+	// Workloads lists those that exist.
+	Workloads(ctx context.Context) (map[runtime.ID]string, error)
+	Make(ctx context.Context, req Request) (launcher.Entry, error)
+	Update(ctx context.Context, workload string, limits runtime.Limits) error
+	// Remove removes a workload that has no processes.
+	Remove(ctx context.Context, workload string) error
+
+	// PlaceKeeper moves a new keeper out of the daemon's cgroup.
+	PlaceKeeper(ctx context.Context, pid int) error
+	// Purge removes what is left once the workloads and the keeper have gone.
+	Purge(ctx context.Context) error
+	Close()
+}
+
+// Request describes a workload to make.
+type Request struct {
+	Workload string
+	Launch   runtime.Launch
+	// LauncherPID gives the process that will become the unit's, to a driver
+	// that puts it in the workload itself.
+	LauncherPID func(context.Context) (int, error)
+}
+
+// CPUPeriodMicros is the period of every CPU cap.
+const CPUPeriodMicros = 100_000
+
+// CPUWeight is the cgroup v2 weight for a request: 100 a CPU, and the kernel's
+// default without one.
+func CPUWeight(limits runtime.Limits) uint64 {
+	if limits.MilliCPURequest == 0 {
+		return 100
+	}
+	return uint64(min(max(limits.MilliCPURequest/10, 1), 10_000))
+}
+
+// CPUQuotaMicros is the time in a period that a cap allows, and 0 without one.
+// The kernel takes no less than a millisecond.
+func CPUQuotaMicros(limits runtime.Limits) int64 {
+	if limits.MilliCPULimit == 0 {
+		return 0
+	}
+	return max(limits.MilliCPULimit*(CPUPeriodMicros/1000), 1000)
+}

@@ -1,0 +1,37 @@
+//go:build linux
+
+package driver
+
+import (
+	"context"
+
+	"tasklet/platform_linux/launcher"
+	"tasklet/runtime"
+)
+
+// None makes no workloads: a unit is just a process group, and has no limits.
+type None struct{}
+
+// Workload implements Driver.
+func (None) Workload(runtime.Definition) string { return "" }
+
+// Workloads implements Driver.
+func (None) Workloads(context.Context) (map[runtime.ID]string, error) { return nil, nil }
+
+// Make implements Driver.
+func (None) Make(context.Context, Request) (launcher.Entry, error) { return launcher.Entry{}, nil }
+
+// Update implements Driver.
+func (None) Update(context.Context, string, runtime.Limits) error { return nil }
+
+// Remove implements Driver.
+func (None) Remove(context.Context, string) error { return nil }
+
+// PlaceKeeper implements Driver.
+func (None) PlaceKeeper(context.Context, int) error { return nil }
+
+// Purge implements Driver.
+func (None) Purge(context.Context) error { return nil }
+
+// Close implements Driver.
+func (None) Close() {}

@@ -1,0 +1,103 @@
+//go:build linux
+
+// Package reaper is the keeper on Linux: the subreaper of every task.
+package reaper
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/xattr"
+	"tasklet/runtime/keeper"
+	"tasklet/runtime/record"
+)
+
+const (
+	// checkInterval is how often a keeper without a daemon looks after its socket.
+	checkInterval = 200 * time.Millisecond
+	// idleChecks in a row with nothing to keep, and it exits.
+	idleChecks = 10
+)
+
+// Main runs the keeper until it has neither a daemon nor anything to keep.
+func Main() error {
+	boot, err := readBoot()
+	if err != nil {
+		return err
+	}
+	// Tasks would inherit these as ignored if the daemon did; caught, they do not.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU)
+	unix.Umask(0o022)
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // needs CAP_SYS_RESOURCE
+
+	var store record.Store = xattr.Store{Dir: boot.RecordDir}
+	var memory *record.Memory
+	if boot.RecordDir == "" {
+		memory = record.NewMemory(boot.Records)
+		store = memory
+	}
+	h, err := newHost(boot, memory)
+	if err != nil {
+		return err
+	}
+	k, err := keeper.New(store, h)
+	if err != nil {
+		return err
+	}
+	h.run()
+	listener, err := listen(boot.Socket, k)
+	if err != nil {
+		return err
+	}
+
+	for idle := 0; idle < idleChecks; {
+		time.Sleep(checkInterval)
+		daemons, units := k.Activity()
+		reachable := true
+		if _, err := os.Stat(boot.Socket); daemons == 0 && errors.Is(err, fs.ErrNotExist) {
+			// The run folder was deleted. The next daemon makes it again.
+			next, err := listen(boot.Socket, k)
+			if reachable = err == nil; reachable {
+				_ = listener.Close()
+				listener = next
+			}
+		}
+		if daemons > 0 || units > 0 || memory != nil && reachable {
+			idle = 0
+		} else {
+			idle++
+		}
+	}
+	return nil
+}
+
+func listen(path string, k *keeper.Keeper) (*net.UnixListener, error) {
+	_ = os.Remove(path) // we hold the lock, so it is stale
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			switch {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil:
+				slog.Warn("cannot accept", "error", err)
+				time.Sleep(checkInterval)
+			default:
+				go k.Serve(conn)
+			}
+		}
+	}()
+	return listener, os.Chmod(path, 0o600)
+}

@@ -1,0 +1,146 @@
+package keeper
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+
+	"tasklet/runtime"
+)
+
+// maxBacklog is how many outcomes a daemon may leave unread. Past that it is
+// cut off, and lists the units when it is back.
+const maxBacklog = 8192
+
+// session is one daemon's connection.
+type session struct {
+	keeper *Keeper
+	conn   io.ReadWriteCloser
+	ended  chan runtime.ID
+
+	sending sync.Mutex
+	encoder *json.Encoder
+
+	mu       sync.Mutex
+	reserved map[runtime.ID]Launcher
+}
+
+// Serve answers one daemon until it leaves and its requests are carried out.
+func (k *Keeper) Serve(conn io.ReadWriteCloser) {
+	s := &session{
+		keeper:   k,
+		conn:     conn,
+		ended:    make(chan runtime.ID, maxBacklog),
+		encoder:  json.NewEncoder(conn),
+		reserved: map[runtime.ID]Launcher{},
+	}
+	k.mu.Lock()
+	k.sessions[s] = true
+	k.mu.Unlock()
+	go func() {
+		for id := range s.ended {
+			s.send(reply{Ended: id})
+		}
+	}()
+
+	var requests sync.WaitGroup
+	for decoder := json.NewDecoder(conn); ; {
+		var req request
+		if decoder.Decode(&req) != nil {
+			break
+		}
+		requests.Go(func() {
+			answer := reply{Seq: req.Seq}
+			answer.setError(s.handle(req, &answer))
+			s.send(answer)
+		})
+	}
+	_ = conn.Close()
+	requests.Wait()
+
+	k.mu.Lock()
+	delete(k.sessions, s)
+	k.mu.Unlock()
+	close(s.ended)
+	for _, launcher := range s.reserved {
+		launcher.Discard()
+	}
+}
+
+func (s *session) handle(req request, answer *reply) (err error) {
+	k := s.keeper
+	if req.Op != opHello && req.Op != opUpgrade && req.Op != opIDs && !req.Unit.Valid() {
+		return fmt.Errorf("%q of the invalid unit %q", req.Op, req.Unit)
+	}
+	switch req.Op {
+	case opHello:
+		answer.Version = ProtocolVersion
+	case opUpgrade:
+		err = k.upgrade(req.Program)
+	case opReserve:
+		answer.PID, err = s.reserve(req.Unit)
+	case opStart:
+		err = k.start(req.Unit, req.Plan, s.swapReserved(req.Unit, nil))
+	case opAbort:
+		if launcher := s.swapReserved(req.Unit, nil); launcher != nil {
+			launcher.Discard()
+		}
+		err = k.abort(req.Unit, req.Reason)
+	case opAdopt:
+		err = k.adopt(req.Unit)
+	case opIDs:
+		answer.IDs, err = k.book.Store.IDs()
+	case opMake:
+		err = k.book.Store.Make(req.Unit)
+	case opGet:
+		answer.Value, err = k.book.Store.Get(req.Unit, req.Key)
+	case opPut:
+		err = k.book.Store.Put(req.Unit, req.Key, req.Value)
+	case opRemove:
+		err = k.book.Store.Remove(req.Unit)
+	default:
+		err = fmt.Errorf("unknown operation %q", req.Op)
+	}
+	return err
+}
+
+func (s *session) reserve(id runtime.ID) (pid int, err error) {
+	launcher, err := s.keeper.host.NewLauncher()
+	if err != nil {
+		return 0, err
+	}
+	if earlier := s.swapReserved(id, launcher); earlier != nil {
+		earlier.Discard()
+	}
+	return launcher.PID(), nil
+}
+
+func (s *session) swapReserved(id runtime.ID, next Launcher) Launcher {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	earlier := s.reserved[id]
+	if next == nil {
+		delete(s.reserved, id)
+	} else {
+		s.reserved[id] = next
+	}
+	return earlier
+}
+
+// announce never blocks.
+func (s *session) announce(id runtime.ID) {
+	select {
+	case s.ended <- id:
+	default:
+		_ = s.conn.Close()
+	}
+}
+
+func (s *session) send(r reply) {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	if s.encoder.Encode(r) != nil {
+		_ = s.conn.Close()
+	}
+}

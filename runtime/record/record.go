@@ -1,0 +1,202 @@
+// Package record is the stored format of a unit, on any Store.
+package record
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"tasklet/runtime"
+)
+
+const (
+	keyHeader  Key = "header"
+	keyNotes   Key = "notes"
+	keyProcess Key = "process"
+	keyOutcome Key = "outcome"
+)
+
+func keySpec(part int) Key { return Key("spec." + strconv.Itoa(part)) }
+
+// header is written last: a record without one was never finished.
+type header struct {
+	Kind      runtime.Kind `json:"kind"`
+	Parent    runtime.ID   `json:"parent,omitempty"`
+	Workload  string       `json:"workload,omitempty"`
+	SpecParts int          `json:"specParts"`
+}
+
+// Process identifies a unit's main process. The keeper writes it before
+// anything runs, as its claim on the one launch, and again with StartedAt.
+type Process struct {
+	// PID is 0 in a claim made before the process exists.
+	PID int `json:"pid"`
+	// Birth is the OS's start time, which tells the process from a later one
+	// with its PID.
+	Birth     uint64    `json:"birth"`
+	Workload  string    `json:"workload,omitempty"`
+	StartedAt time.Time `json:"startedAt,omitzero"`
+}
+
+// Record is what could be read of a unit.
+type Record struct {
+	runtime.Unit
+	// Process is nil before the launch, or if Untracked.
+	Process *Process
+	// Untracked is true if the record cannot say whether a process was started.
+	Untracked bool
+}
+
+// Book reads and writes records.
+type Book struct{ Store Store }
+
+// Create writes a record, unless it has a whole one.
+func (b Book) Create(def runtime.Definition, workload string) error {
+	if _, err := load[header](b, def.ID, keyHeader); err == nil {
+		return nil
+	}
+	if err := b.Store.Make(def.ID); err != nil {
+		return err
+	}
+	head := header{Kind: def.Kind, Parent: def.Parent, Workload: workload}
+	for part := range slices.Chunk(def.Spec, maxPayload) {
+		if err := b.Store.Put(def.ID, keySpec(head.SpecParts), seal(part)); err != nil {
+			return err
+		}
+		head.SpecParts++
+	}
+	if err := b.SetNotes(def.ID, def.Notes); err != nil {
+		return err
+	}
+	return save(b, def.ID, keyHeader, head)
+}
+
+// SetNotes replaces the notes.
+func (b Book) SetNotes(id runtime.ID, notes []byte) error {
+	if len(notes) > runtime.MaxNotesBytes {
+		return fmt.Errorf("notes of %d bytes are over the limit of %d", len(notes), runtime.MaxNotesBytes)
+	}
+	return b.Store.Put(id, keyNotes, seal(notes))
+}
+
+// Process gives ErrNoValue if no launch was claimed.
+func (b Book) Process(id runtime.ID) (*Process, error) { return load[Process](b, id, keyProcess) }
+
+// SetProcess replaces the process.
+func (b Book) SetProcess(id runtime.ID, p Process) error { return save(b, id, keyProcess, p) }
+
+// Outcome gives ErrNoValue if the unit has not ended.
+func (b Book) Outcome(id runtime.ID) (*runtime.Outcome, error) {
+	return load[runtime.Outcome](b, id, keyOutcome)
+}
+
+// SetOutcome writes the outcome, unless there is one.
+func (b Book) SetOutcome(id runtime.ID, outcome runtime.Outcome) error {
+	if _, err := b.Outcome(id); !errors.Is(err, ErrNoValue) && !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	return save(b, id, keyOutcome, outcome)
+}
+
+// Read returns as much of a record as is whole. It fails only if the record is
+// absent or the store does.
+func (b Book) Read(id runtime.ID) (Record, error) {
+	var rec Record
+	var read faults
+	rec.ID = id
+
+	// The keeper writes the process and then the outcome, so in this order no
+	// outcome is seen with an older process.
+	outcome, err := b.Outcome(id)
+	if rec.Outcome = outcome; read.optional(keyOutcome, err) {
+		rec.Untracked = true
+	}
+	if rec.Process, err = b.Process(id); read.optional(keyProcess, err) {
+		rec.Untracked = true
+	}
+	if p := rec.Process; p != nil {
+		rec.PID, rec.StartedAt, rec.Workload = p.PID, p.StartedAt, p.Workload
+	}
+
+	head, err := load[header](b, id, keyHeader)
+	if errors.Is(err, ErrNoValue) && rec.Process == nil && rec.Outcome == nil && !rec.Untracked {
+		rec.Incomplete = true
+		return rec, read.failure
+	}
+	if !read.required(keyHeader, err) {
+		rec.Kind, rec.Parent, rec.Workload = head.Kind, head.Parent, head.Workload
+		rec.Spec = b.readSpec(id, head.SpecParts, &read)
+	}
+	rec.Notes, err = b.get(id, keyNotes)
+	read.required(keyNotes, err)
+	rec.Damage = strings.Join(read.damage, "; ")
+	return rec, read.failure
+}
+
+func (b Book) readSpec(id runtime.ID, parts int, read *faults) []byte {
+	var spec []byte
+	for i := range parts {
+		part, err := b.get(id, keySpec(i))
+		if read.required(keySpec(i), err) {
+			return nil
+		}
+		spec = append(spec, part...)
+	}
+	return spec
+}
+
+// faults sorts the errors of one Read into damage and failure of the store.
+type faults struct {
+	damage  []string
+	failure error
+}
+
+// required reports whether err is a fault.
+func (f *faults) required(key Key, err error) bool {
+	if errors.Is(err, ErrDamaged) || errors.Is(err, ErrNoValue) {
+		f.damage = append(f.damage, fmt.Sprintf("%s: %v", key, err))
+	} else if f.failure == nil {
+		f.failure = err
+	}
+	return err != nil
+}
+
+func (f *faults) optional(key Key, err error) bool {
+	return !errors.Is(err, ErrNoValue) && f.required(key, err)
+}
+
+func (b Book) get(id runtime.ID, key Key) ([]byte, error) {
+	value, err := b.Store.Get(id, key)
+	if err != nil {
+		return nil, err
+	}
+	return unseal(value)
+}
+
+type structured interface {
+	header | Process | runtime.Outcome
+}
+
+func load[T structured](b Book, id runtime.ID, key Key) (*T, error) {
+	payload, err := b.get(id, key)
+	if err != nil {
+		return nil, err
+	}
+	var value T
+	if err := json.Unmarshal(payload, &value); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return &value, nil
+}
+
+func save[T structured](b Book, id runtime.ID, key Key, value T) error {
+	payload, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return b.Store.Put(id, key, seal(payload))
+}

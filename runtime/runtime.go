@@ -1,0 +1,122 @@
+// Package runtime defines the layer that runs units on an operating system.
+// It knows nothing of Mesos or Kubernetes.
+package runtime
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Errors that callers tell apart with errors.Is.
+var (
+	ErrNotFound   = errors.New("no such unit")
+	ErrNotRunning = errors.New("the unit is not running")
+)
+
+// Runtime runs units. It keeps nothing that List cannot find again after a
+// crash, and every call is safe to repeat.
+type Runtime interface {
+	Info() Info
+
+	// List returns every unit: those with a record, damaged or not, and
+	// workloads that have lost theirs.
+	List(ctx context.Context) ([]Unit, error)
+	Inspect(ctx context.Context, id ID) (Unit, error)
+	// Hints names units that may have changed. Hints can be lost.
+	Hints() <-chan Hint
+
+	// Create writes a unit's record, unless it has a whole one. Nothing runs.
+	Create(ctx context.Context, def Definition) error
+	// SetNotes replaces a unit's notes atomically.
+	SetNotes(ctx context.Context, id ID, notes []byte) error
+
+	// Start makes a unit's workload and runs its process, at most once however
+	// often it is called. A process that cannot be run is not an error but an
+	// Outcome; after an error, call again.
+	Start(ctx context.Context, id ID, launch Launch) error
+	// Stop asks every process of a unit to end, or ends them. A unit that has
+	// not started never will. One that has exited gives ErrNotRunning.
+	Stop(ctx context.Context, id ID, how StopMode) error
+	// Update replaces the limits of a running unit.
+	Update(ctx context.Context, id ID, limits Limits) error
+	Stats(ctx context.Context, id ID) (Stats, error)
+
+	// Release ends and removes a unit's workload, and keeps its record.
+	Release(ctx context.Context, id ID) error
+	// Destroy removes whatever there is of a unit.
+	Destroy(ctx context.Context, id ID) error
+
+	// Close lets go of the runtime. Units go on.
+	Close() error
+}
+
+// Info describes a runtime and its host.
+type Info struct {
+	OS     string
+	Driver string
+	BootID string
+	// Contains is true if limits are enforced and no process can leave its unit.
+	Contains bool
+
+	CPUs        int
+	MemoryBytes uint64
+	DiskBytes   uint64
+}
+
+// Hint names a unit to inspect. With no ID it asks for a listing.
+type Hint struct{ ID ID }
+
+// StopMode says how a unit is stopped.
+type StopMode int
+
+// The stop modes. On Linux they are SIGTERM and SIGKILL.
+const (
+	Graceful StopMode = iota
+	Forced
+)
+
+// Launch says what a unit runs.
+type Launch struct {
+	// Description and ParentDescription are shown by the OS's own tools.
+	Description       string
+	ParentDescription string
+
+	// Shell is a command line for the OS's shell. If it is empty, Program is
+	// run with Argv, which includes argv[0].
+	Shell   string
+	Program string
+	Argv    []string
+	// Env holds NAME=VALUE entries; the last of a name counts.
+	Env []string
+	// User is in the OS's own notation. Empty means the daemon's.
+	User string
+	// Sandbox is made for User. It is the working directory, and holds the
+	// files Stdout and Stderr.
+	Sandbox string
+	Limits  Limits
+}
+
+// The names of a unit's output files in its sandbox.
+const (
+	Stdout = "stdout"
+	Stderr = "stderr"
+)
+
+// Limits are a workload's shares and caps. Zero means none.
+type Limits struct {
+	MilliCPURequest    int64
+	MilliCPULimit      int64
+	MemoryRequestBytes int64
+	MemoryLimitBytes   int64
+	Processes          int64
+}
+
+// Stats is what a workload uses.
+type Stats struct {
+	CPUTime          time.Duration
+	CPUThrottledTime time.Duration
+	MemoryBytes      uint64
+	MemoryPeakBytes  uint64
+	Processes        uint64
+}

@@ -1,0 +1,126 @@
+package runtime
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"strings"
+	"time"
+)
+
+const idBytes = 12
+
+// ID names a unit. It is never made of users' text, so it is safe in a path or
+// in the name of any OS object.
+type ID string
+
+// NewID returns a random ID.
+func NewID() ID {
+	var random [idBytes]byte
+	_, _ = rand.Read(random[:]) // documented never to fail
+	return ID(hex.EncodeToString(random[:]))
+}
+
+// HashID returns the same ID for the same kind and name.
+func HashID(kind Kind, name string) ID {
+	sum := sha256.Sum256([]byte(string(kind) + "\x00" + name))
+	return ID(hex.EncodeToString(sum[:idBytes]))
+}
+
+// Valid reports whether id has the form that NewID and HashID give.
+func (id ID) Valid() bool {
+	return len(id) == 2*idBytes && strings.Trim(string(id), "0123456789abcdef") == ""
+}
+
+// Kind says what a unit is to the server.
+type Kind string
+
+// The kinds of unit.
+const (
+	KindNode      Kind = "node"
+	KindFramework Kind = "framework"
+	KindTask      Kind = "task"
+)
+
+// HasWorkload is false for kinds that only group other units.
+func (k Kind) HasWorkload() bool { return k == KindTask }
+
+// MaxNotesBytes bounds a unit's notes, which must be replaced in one write.
+const MaxNotesBytes = 60 << 10
+
+// Definition is the server's part of a unit's record.
+type Definition struct {
+	ID     ID
+	Kind   Kind
+	Parent ID
+	// Spec is written once.
+	Spec  []byte
+	Notes []byte
+}
+
+// Unit is a record together with what the OS says of it.
+type Unit struct {
+	Definition
+	Progress
+	// Damage says what could not be read. Those parts are left empty.
+	Damage string
+	// Incomplete marks what an interrupted Create left. Nothing ran in it.
+	Incomplete bool
+}
+
+// Progress is how far a unit has come.
+type Progress struct {
+	// Workload names the cgroup, slice or job that holds the processes.
+	Workload  string
+	PID       int
+	StartedAt time.Time
+	Outcome   *Outcome
+}
+
+// Phase is a step in a unit's life. It only moves forward.
+type Phase int
+
+// The phases, in order.
+const (
+	Created Phase = iota
+	Running
+	Exited
+)
+
+// Phase derives the phase.
+func (p Progress) Phase() Phase {
+	switch {
+	case p.Outcome != nil:
+		return Exited
+	case !p.StartedAt.IsZero():
+		return Running
+	default:
+		return Created
+	}
+}
+
+// Outcome is how a unit ended. It is stored, once, in this form.
+type Outcome struct {
+	FinishedAt time.Time `json:"finishedAt"`
+	// NotStarted says why the process never ran.
+	NotStarted string `json:"notStarted,omitempty"`
+	// Exit is nil if the process never ran or its status could not be had.
+	Exit *Exit `json:"exit,omitempty"`
+	OOM  *OOM  `json:"oom,omitempty"`
+}
+
+// Exit is the status of a main process: a signal if that is not 0, else a code.
+type Exit struct {
+	Code       uint32 `json:"code"`
+	Signal     uint32 `json:"signal,omitempty"`
+	SignalName string `json:"signalName,omitempty"`
+}
+
+// OOM says that the kernel killed a process of the unit for want of memory.
+type OOM struct {
+	// LimitBytes is 0 without a limit, PeakBytes if the kernel does not keep it.
+	LimitBytes uint64 `json:"limitBytes"`
+	PeakBytes  uint64 `json:"peakBytes"`
+	// OwnLimit is false if the host or an enclosing workload ran out.
+	OwnLimit bool `json:"ownLimit"`
+}
