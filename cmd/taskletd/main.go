@@ -1,0 +1,104 @@
+// Command taskletd is the node daemon.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"tasklet/cmd/internal/version"
+	"tasklet/runtime"
+	"tasklet/server/agent"
+	"tasklet/server/taskapi"
+)
+
+// platform is this OS's runtime.
+type platform interface {
+	runtime.Runtime
+	Purge(ctx context.Context) error
+}
+
+func main() {
+	if err := newCommand().Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "taskletd:", err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var s settings
+	var purge bool
+	command := &cobra.Command{
+		Use:           "taskletd",
+		Short:         "Run tasks on this node. Stopping or killing the daemon leaves them running.",
+		Version:       version.Version,
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			config, err := s.resolve()
+			if err != nil {
+				return err
+			}
+			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.logLevel})))
+			rt, err := openPlatform(ctx, config)
+			if err != nil {
+				return err
+			}
+			if purge {
+				return errors.Join(rt.Purge(ctx), rt.Close())
+			}
+			return errors.Join(serve(ctx, rt, config), rt.Close())
+		},
+	}
+	s.register(command.Flags())
+	command.Flags().BoolVar(&purge, "purge", false, "kill all tasks, end the keeper, remove the cgroup root and exit; files stay")
+	return command
+}
+
+// serve listens only once every task is known, so no answer is half true.
+func serve(ctx context.Context, rt runtime.Runtime, config config) error {
+	began := time.Now()
+	node, err := agent.Open(ctx, agent.Config{
+		Runtime:    rt,
+		DataDir:    config.DataDir,
+		Resources:  config.resources,
+		Attributes: config.attributes,
+		Version:    version.Version,
+	})
+	if err != nil {
+		return err
+	}
+	listener, err := listen(config.Socket)
+	if err != nil {
+		node.Close()
+		return err
+	}
+	server := taskapi.NewServer(node)
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	slog.Info("serving", "socket", listener.Addr(), "version", version.Version, "driver", rt.Info().Driver,
+		"tasks", node.Node().GetLiveTasks(), "recovery", time.Since(began).Round(time.Millisecond))
+	if !rt.Info().Contains {
+		slog.Warn("limits are not enforced with this driver")
+	}
+
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+		slog.Info("stopping; tasks go on")
+	}
+	// The agent first: subscriptions that we end must not start failover timeouts.
+	node.Close()
+	server.Stop()
+	return err
+}

@@ -1,0 +1,183 @@
+// Package agent carries the task model out on a runtime. What it has in memory
+// is only a cache of the units' records.
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime"
+	"tasklet/server/history"
+	"tasklet/server/model"
+	"tasklet/server/resources"
+)
+
+// Config describes a node.
+type Config struct {
+	Runtime runtime.Runtime
+	DataDir string
+	// Resources that are left out are detected.
+	Resources  resources.List
+	Attributes []*pb.Attribute
+	Version    string
+}
+
+// Agent is a node's tasks and frameworks. Its errors are gRPC statuses.
+type Agent struct {
+	rt      runtime.Runtime
+	config  Config
+	node    model.Node
+	history history.Store
+
+	// ctx ends with Close. Work runs under it, never under a caller's context.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	background sync.WaitGroup
+	// chores bounds the clean-ups under way.
+	chores chan struct{}
+
+	// administering orders changes to frameworks and to nodeNotes.
+	administering sync.Mutex
+
+	// mu guards the rest, and is never held across I/O.
+	mu         sync.Mutex
+	serving    bool
+	nodeNotes  model.NodeNotes
+	frameworks map[string]*framework
+	units      map[runtime.ID]*task
+	live       map[*task]bool
+	// latest has the last incarnation of each task ID.
+	latest map[history.Key]*task
+	tokens map[tokenKey]*task
+	// debris has the units that an interrupted Create left, while they are removed.
+	debris map[runtime.ID]bool
+}
+
+type tokenKey struct{ framework, token string }
+
+const maxChores = 32
+
+var errClosing = status.Error(codes.Unavailable, "taskletd is stopping")
+
+// unavailable reports a failure of the node that a later try may not meet.
+func unavailable(doing string, err error) error {
+	return status.Errorf(codes.Unavailable, "cannot %s: %v", doing, err)
+}
+
+// Open lists the runtime's units, and returns an agent that knows them all.
+func Open(ctx context.Context, config Config) (*Agent, error) {
+	info := config.Runtime.Info()
+	a := &Agent{
+		rt:     config.Runtime,
+		config: config,
+		node: model.Node{
+			Total:      config.Resources.WithDefaults(info.CPUs, info.MemoryBytes, info.DiskBytes),
+			Attributes: config.Attributes,
+		},
+		history:    history.Store{Dir: filepath.Join(config.DataDir, "history")},
+		chores:     make(chan struct{}, maxChores),
+		frameworks: map[string]*framework{model.DefaultFramework: newFramework(model.Default())},
+		units:      map[runtime.ID]*task{},
+		live:       map[*task]bool{},
+		latest:     map[history.Key]*task{},
+		tokens:     map[tokenKey]*task{},
+		debris:     map[runtime.ID]bool{},
+	}
+	a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	if err := a.recover(ctx); err != nil {
+		a.Close()
+		return nil, err
+	}
+	a.background.Go(a.follow)
+	return a, nil
+}
+
+// Close stops all work and ends the subscriptions. Tasks go on.
+func (a *Agent) Close() {
+	a.mu.Lock()
+	a.serving = false
+	a.mu.Unlock()
+	a.cancel()
+	a.background.Wait()
+}
+
+// Node describes the node as it is now.
+func (a *Agent) Node() *pb.Node {
+	info := a.rt.Info()
+	hostname, _ := os.Hostname()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	used := resources.Sum(a.liveRequests)
+	none := a.node.Total.Minus(a.node.Total) // so that every resource is named
+	return &pb.Node{
+		Id:             a.node.ID,
+		BootId:         info.BootID,
+		Hostname:       hostname,
+		Version:        a.config.Version,
+		Os:             info.OS,
+		Driver:         info.Driver,
+		LimitsEnforced: info.Contains,
+		Total:          a.node.Total.Proto(),
+		Used:           resources.Sum(slices.Values([]resources.List{none, used})).Proto(),
+		Free:           a.node.Total.Minus(used).Proto(),
+		Attributes:     a.node.Attributes,
+		LiveTasks:      uint32(len(a.live)),
+	}
+}
+
+// liveRequests needs a.mu.
+func (a *Agent) liveRequests(yield func(resources.List) bool) {
+	for t := range a.live {
+		if !yield(t.Request) {
+			return
+		}
+	}
+}
+
+// await returns nil once done is closed.
+func (a *Agent) await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-a.ctx.Done():
+		return errClosing
+	case <-ctx.Done():
+		return status.FromContextError(ctx.Err()).Err()
+	}
+}
+
+// backoff is the pause after a number of failures in a row.
+func backoff(failures int) time.Duration {
+	return min(20*time.Millisecond<<min(failures, 10), 10*time.Second)
+}
+
+// persevere repeats work in the background until it succeeds. It needs a.mu.
+func (a *Agent) persevere(doing string, work func(context.Context) error) {
+	if !a.serving {
+		return
+	}
+	a.background.Go(func() {
+		for failures := 0; ; failures++ {
+			ctx, cancel := context.WithTimeout(a.ctx, actionTimeout)
+			err := work(ctx)
+			cancel()
+			if err == nil || a.ctx.Err() != nil {
+				return
+			}
+			slog.Warn("cannot "+doing+"; will try again", "error", err)
+			select {
+			case <-a.ctx.Done():
+			case <-time.After(backoff(failures)):
+			}
+		}
+	})
+}

@@ -1,0 +1,154 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"tasklet/runtime"
+	"tasklet/server/model"
+)
+
+// listInterval is how long a lost hint can go unrepaired.
+const listInterval = 30 * time.Second
+
+// recover takes in the first listing. Nothing is done for any task until all
+// are known, and then only what would be done at any other time.
+func (a *Agent) recover(ctx context.Context) error {
+	units, err := a.rt.List(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot list the units: %w", err)
+	}
+	if err := a.identify(ctx, units); err != nil {
+		return err
+	}
+	a.recoverFrameworks(ctx, units)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.serving = true
+	for _, unit := range units {
+		a.adopt(unit)
+	}
+	for _, f := range a.frameworks {
+		a.armFailover(f, firstSubscribePatience)
+		a.advanceTeardown(f)
+	}
+	return nil
+}
+
+// adopt takes in a unit that is not in memory. It needs a.mu.
+func (a *Agent) adopt(unit runtime.Unit) {
+	switch {
+	case a.units[unit.ID] != nil, a.debris[unit.ID], unit.ID == nodeUnit:
+	case unit.Kind != runtime.KindTask && unit.Workload == "" && a.isFrameworkUnit(unit.ID):
+	case unit.Incomplete, unit.Kind == runtime.KindFramework,
+		unit.Kind == "" && unit.Workload == "" && unit.Phase() == runtime.Created: // nothing ran in any of these
+		a.debris[unit.ID] = true
+		a.persevere("remove a half-made unit", func(ctx context.Context) error { return a.removeDebris(ctx, unit.ID) })
+	case unit.Kind == runtime.KindTask, unit.Damage != "":
+		t := model.TaskOf(unit)
+		if t.Damage != "" {
+			slog.Warn("a task's record is damaged", "unit", unit.ID, "task", t.Spec.GetId(), "damage", t.Damage)
+		}
+		a.wake(a.add(t, a.ownerOf(&t)))
+	}
+}
+
+func (a *Agent) removeDebris(ctx context.Context, id runtime.ID) error {
+	// A framework's unit has the same name each time, and may be wanted again.
+	a.administering.Lock()
+	defer a.administering.Unlock()
+	a.mu.Lock()
+	wanted := a.isFrameworkUnit(id)
+	a.mu.Unlock()
+	if !wanted {
+		if err := a.rt.Destroy(ctx, id); err != nil {
+			return err
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.debris, id)
+	return nil
+}
+
+// follow acts on hints, and lists now and then for what they missed.
+func (a *Agent) follow() {
+	listing := make(chan struct{}, 1)
+	a.background.Go(func() {
+		for {
+			select {
+			case <-a.ctx.Done():
+				return
+			case <-listing:
+			case <-time.After(listInterval):
+			}
+			if err := a.resync(); err != nil && a.ctx.Err() == nil {
+				slog.Error("cannot list the units", "error", err)
+			}
+		}
+	})
+	for {
+		select {
+		case <-a.ctx.Done():
+			return
+		case hint := <-a.rt.Hints():
+			if hint.ID == "" {
+				signal(listing)
+			}
+			a.mu.Lock()
+			if t := a.units[hint.ID]; t != nil {
+				a.doubt(t)
+			}
+			a.mu.Unlock()
+		}
+	}
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// doubt has a task's unit inspected. It needs a.mu.
+func (a *Agent) doubt(t *task) {
+	t.doubted = true
+	a.wake(t)
+}
+
+// resync takes a listing as hints too: it may be out of date by now.
+func (a *Agent) resync() error {
+	units, err := a.rt.List(a.ctx)
+	if err != nil {
+		return err
+	}
+	listed := make(map[runtime.ID]runtime.Phase, len(units))
+	var strangers []runtime.ID
+	a.mu.Lock()
+	for _, unit := range units {
+		if t := a.units[unit.ID]; t == nil && unit.ID != nodeUnit && unit.Kind != runtime.KindFramework {
+			strangers = append(strangers, unit.ID)
+		} else if t != nil && !unit.Incomplete && (unit.Damage == "" || unit.Damage == t.Damage) {
+			listed[unit.ID] = unit.Phase()
+		}
+	}
+	for t := range a.live {
+		if phase, ok := listed[t.Unit]; !ok || phase != t.Phase() {
+			a.doubt(t)
+		}
+	}
+	a.mu.Unlock()
+
+	for _, id := range strangers {
+		if unit, err := a.rt.Inspect(a.ctx, id); err == nil {
+			a.mu.Lock()
+			a.adopt(unit)
+			a.mu.Unlock()
+		}
+	}
+	return nil
+}

@@ -1,0 +1,189 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime"
+	"tasklet/runtime/logs"
+	"tasklet/server/history"
+	"tasklet/server/model"
+)
+
+func orDefault(frameworkID string) string { return cmp.Or(frameworkID, model.DefaultFramework) }
+
+func (a *Agent) view(t *task) *pb.Task {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return t.View()
+}
+
+// find returns a task's view, and the task too unless only history has it.
+func (a *Agent) find(ref *pb.TaskRef) (*task, *pb.Task, error) {
+	frameworkID := orDefault(ref.GetFrameworkId())
+	if err := cmp.Or(model.CheckID("framework", frameworkID), model.CheckID("task", ref.GetTaskId())); err != nil {
+		return nil, nil, err
+	}
+	key := history.KeyOf(frameworkID, ref.GetTaskId())
+	a.mu.Lock()
+	t := a.latest[key]
+	if ref.GetIncarnation() != "" {
+		t = a.units[runtime.ID(ref.GetIncarnation())]
+	}
+	a.mu.Unlock()
+	if t != nil && t.key == key {
+		return t, a.view(t), nil
+	}
+	view, err := a.history.Get(key)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil, status.Errorf(codes.NotFound, "the framework %q has no task %q", frameworkID, ref.GetTaskId())
+	case err != nil:
+		return nil, nil, status.Errorf(codes.DataLoss, "the task %q has ended, but its result cannot be read: %v", ref.GetTaskId(), err)
+	case ref.GetIncarnation() != "" && ref.GetIncarnation() != view.GetIncarnation():
+		return nil, nil, status.Errorf(codes.NotFound, "the task %q has no incarnation %.80q on record", ref.GetTaskId(), ref.GetIncarnation())
+	}
+	return nil, view, nil
+}
+
+// Get returns a task, live or ended.
+func (a *Agent) Get(ref *pb.TaskRef) (*pb.Task, error) {
+	_, view, err := a.find(ref)
+	return view, err
+}
+
+// Wait returns a task once it has ended.
+func (a *Agent) Wait(ctx context.Context, ref *pb.TaskRef) (*pb.Task, error) {
+	t, view, err := a.find(ref)
+	if t == nil {
+		return view, err
+	}
+	if err := a.await(ctx, t.ended); err != nil {
+		return nil, err
+	}
+	return a.view(t), t.refusal
+}
+
+// Kill returns once the kill is on record.
+func (a *Agent) Kill(ref *pb.TaskRef, policy *pb.KillPolicy) (*pb.Task, error) {
+	if err := model.CheckKillPolicy(policy); err != nil {
+		return nil, err
+	}
+	t, view, err := a.find(ref)
+	if t == nil {
+		return view, err
+	}
+	if err := a.kill(t, policy, model.KillRequested); err != nil {
+		return nil, err
+	}
+	return a.view(t), nil
+}
+
+func (a *Agent) kill(t *task, policy *pb.KillPolicy, cause model.KillCause) error {
+	return a.note(t, func() model.Notes { return t.WithKill(time.Now(), policy, cause, t.owner.Framework) })
+}
+
+// Stats measures a running task.
+func (a *Agent) Stats(ctx context.Context, ref *pb.TaskRef) (runtime.Stats, error) {
+	_, view, err := a.find(ref)
+	if err != nil {
+		return runtime.Stats{}, err
+	}
+	stats, err := a.rt.Stats(ctx, runtime.ID(view.GetIncarnation()))
+	if errors.Is(err, runtime.ErrNotRunning) || errors.Is(err, runtime.ErrNotFound) {
+		return stats, status.Errorf(codes.FailedPrecondition, "the task %q is not running", ref.GetTaskId())
+	} else if err != nil {
+		return stats, status.Errorf(codes.Internal, "cannot measure the task %q: %v", ref.GetTaskId(), err)
+	}
+	return stats, nil
+}
+
+// Logs emits a task's output: what there is or, with follow, until it has ended.
+func (a *Agent) Logs(ctx context.Context, req *pb.ReadLogsRequest, emit logs.Emit) error {
+	if max(req.GetStdoutOffset(), req.GetStderrOffset()) > math.MaxInt64 {
+		return status.Error(codes.OutOfRange, "an offset is past the size of any file")
+	}
+	t, view, err := a.find(req.GetTask())
+	if err != nil || view.GetSandbox() == "" {
+		return err
+	}
+	ended := make(chan struct{})
+	if close(ended); t != nil && req.GetFollow() {
+		ended = t.ended
+	}
+	err = logs.Follow(ctx, view.GetSandbox(), []logs.Cursor{
+		{File: runtime.Stdout, Offset: int64(req.GetStdoutOffset())},
+		{File: runtime.Stderr, Offset: int64(req.GetStderrOffset())},
+	}, ended, emit)
+	if _, isStatus := status.FromError(err); !isStatus && ctx.Err() == nil {
+		return status.Errorf(codes.FailedPrecondition, "cannot read the task's output: %v", err)
+	}
+	return err
+}
+
+// List returns one page of tasks, in the order of their keys.
+func (a *Agent) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
+	after := history.Key(req.GetPageToken())
+	if after != "" && !after.Valid() {
+		return nil, status.Error(codes.InvalidArgument, "the page token is not one that this node gave")
+	}
+	size := int(min(cmp.Or(req.GetPageSize(), model.MaxPageTasks), model.MaxPageTasks))
+	wanted := func(frameworkID string) bool { return req.GetFrameworkId() == "" || req.GetFrameworkId() == frameworkID }
+
+	// Memory first: a task is in history before it leaves memory.
+	candidates := map[history.Key]*task{}
+	a.mu.Lock()
+	for key, t := range a.latest {
+		if key > after && wanted(t.Framework) && (req.GetIncludeEnded() || !t.Ended()) {
+			candidates[key] = t
+		}
+	}
+	a.mu.Unlock()
+	keys := slices.Collect(maps.Keys(candidates))
+	if req.GetIncludeEnded() {
+		past, err := a.history.KeysAfter(after, size+1)
+		if err != nil {
+			slog.Warn("cannot read the history", "error", err)
+		}
+		keys = append(keys, past...)
+	}
+	slices.Sort(keys)
+
+	page, bytes := &pb.ListTasksResponse{}, 0
+	for i, key := range slices.Compact(keys) {
+		if i == size || bytes > model.MaxPageBytes {
+			page.NextPageToken = string(after)
+			break
+		}
+		after = key
+		if view := a.viewOrHistory(candidates[key], key); view != nil && wanted(view.GetFrameworkId()) {
+			page.Tasks = append(page.Tasks, view)
+			bytes += proto.Size(view)
+		}
+	}
+	return page, nil
+}
+
+// viewOrHistory is nil if there is no task and no result that can be read.
+func (a *Agent) viewOrHistory(t *task, key history.Key) *pb.Task {
+	if t != nil {
+		return a.view(t)
+	}
+	view, err := a.history.Get(key)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		slog.Warn("cannot read a task's history", "error", err)
+	}
+	return view
+}

@@ -1,0 +1,88 @@
+package agent
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "tasklet/api/tasklet/v1"
+	"tasklet/server/history"
+	"tasklet/server/model"
+)
+
+// Acknowledge lets a task's next update go, if id names its oldest.
+func (a *Agent) Acknowledge(frameworkID, taskID string, id []byte) error {
+	if _, err := uuid.FromBytes(id); err != nil {
+		return status.Errorf(codes.InvalidArgument, "the uuid must be an update's 16 raw bytes, not %d bytes", len(id))
+	}
+	frameworkID = orDefault(frameworkID)
+	a.mu.Lock()
+	_, err := a.activeFramework(frameworkID)
+	t := a.latest[history.KeyOf(frameworkID, taskID)]
+	a.mu.Unlock()
+	if err != nil || t == nil {
+		return cmp.Or(err, model.CheckID("task", taskID))
+	}
+	return a.note(t, func() model.Notes { return t.WithAck(id, t.owner.Framework) })
+}
+
+// Reconcile answers for the tasks named or, with none, for all on record.
+func (a *Agent) Reconcile(frameworkID string, taskIDs []string) ([]*pb.Update, error) {
+	if most := model.MaxLiveTasks + model.MaxEndedRecords; len(taskIDs) > most {
+		return nil, status.Errorf(codes.InvalidArgument, "%d task IDs are over the limit of %d; ask in several calls", len(taskIDs), most)
+	}
+	for _, id := range taskIDs {
+		if err := model.CheckID("task", id); err != nil {
+			return nil, err
+		}
+	}
+	now := time.Now()
+	a.mu.Lock()
+	f, err := a.activeFramework(orDefault(frameworkID))
+	if err != nil {
+		a.mu.Unlock()
+		return nil, err
+	}
+	terms, absent := f.Framework, a.stateOfAbsent()
+	updates := make([]*pb.Update, len(taskIDs))
+	for i, id := range taskIDs {
+		if t := a.latest[history.KeyOf(terms.ID(), id)]; t != nil {
+			updates[i] = t.Reconciliation(terms, now)
+		}
+	}
+	if len(taskIDs) == 0 {
+		for t := range f.tasks {
+			if !t.Settled() {
+				updates = append(updates, t.Reconciliation(terms, now))
+			}
+		}
+		slices.SortFunc(updates, func(a, b *pb.Update) int { return cmp.Compare(a.GetTaskId(), b.GetTaskId()) })
+	}
+	a.mu.Unlock()
+
+	for i, id := range taskIDs {
+		if updates[i] == nil {
+			view := a.viewOrHistory(nil, history.KeyOf(terms.ID(), id))
+			if view == nil {
+				view = &pb.Task{Spec: &pb.TaskSpec{Id: id}, Status: &pb.Status{State: absent}}
+			}
+			updates[i] = model.ReconcileAbsent(view, terms, now)
+		}
+	}
+	return updates, nil
+}
+
+// stateOfAbsent is the state of a task with no record. It is known not to run
+// unless some task that does has lost its name. It needs a.mu.
+func (a *Agent) stateOfAbsent() pb.TaskState {
+	for t := range a.frameworks[model.DefaultFramework].tasks {
+		if t.Unreadable() && !t.Ended() {
+			return pb.TaskState_TASK_UNKNOWN
+		}
+	}
+	return pb.TaskState_TASK_GONE
+}

@@ -1,0 +1,126 @@
+package model
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime"
+	"tasklet/server/resources"
+)
+
+// storedVersion numbers the JSON documents in a record's spec and notes.
+const storedVersion = 1
+
+type storedTask struct {
+	Accepted
+	// Spec is a TaskSpec in protobuf's wire format.
+	Spec []byte `json:"spec"`
+}
+
+type storedFramework struct {
+	// Spec is a FrameworkSpec in protobuf's wire format.
+	Spec        []byte `json:"spec"`
+	TearingDown bool   `json:"tearingDown,omitempty"`
+}
+
+// NodeNotes are what the node's own unit holds.
+type NodeNotes struct {
+	ID string `json:"id"`
+	// TornDown lists frameworks' units, oldest first.
+	TornDown []runtime.ID `json:"tornDown,omitempty"`
+}
+
+type storable interface {
+	storedTask | Notes | storedFramework | NodeNotes
+}
+
+type document[T storable] struct {
+	Version int `json:"version"`
+	Data    T   `json:"data"`
+}
+
+func encode[T storable](data T) ([]byte, error) {
+	return json.Marshal(document[T]{Version: storedVersion, Data: data})
+}
+
+func decode[T storable](text []byte) (T, error) {
+	var doc document[T]
+	err := json.Unmarshal(text, &doc)
+	if err == nil && doc.Version != storedVersion {
+		err = fmt.Errorf("format %d is not known to this release", doc.Version)
+	}
+	if err != nil {
+		var none T
+		return none, err
+	}
+	return doc.Data, nil
+}
+
+// Encode gives the stored form.
+func (n Notes) Encode() ([]byte, error) { return encode(n) }
+
+// Encode gives the stored form.
+func (n NodeNotes) Encode() ([]byte, error) { return encode(n) }
+
+// DecodeNodeNotes reads the stored form.
+func DecodeNodeNotes(text []byte) (NodeNotes, error) { return decode[NodeNotes](text) }
+
+// Encode gives the stored form.
+func (f Framework) Encode() ([]byte, error) {
+	spec, err := proto.Marshal(f.Spec)
+	if err != nil {
+		return nil, err
+	}
+	return encode(storedFramework{Spec: spec, TearingDown: f.TearingDown})
+}
+
+// DecodeFramework reads the stored form.
+func DecodeFramework(text []byte) (Framework, error) {
+	stored, err := decode[storedFramework](text)
+	f := Framework{Spec: &pb.FrameworkSpec{}, TearingDown: stored.TearingDown}
+	return f, cmp.Or(err, proto.Unmarshal(stored.Spec, f.Spec), CheckID("framework", f.ID()))
+}
+
+// Definition gives the record of a new task.
+func (a Accepted) Definition(unit runtime.ID) (runtime.Definition, error) {
+	wire, err1 := proto.Marshal(a.Spec)
+	spec, err2 := encode(storedTask{Accepted: a, Spec: wire})
+	notes, err3 := Notes{}.Encode()
+	return runtime.Definition{ID: unit, Kind: runtime.KindTask, Parent: FrameworkUnit(a.Framework), Spec: spec, Notes: notes},
+		cmp.Or(err1, err2, err3)
+}
+
+// TaskOf reads a task from its unit. If the spec is lost, the task goes by the
+// unit's ID in the default framework, so that it can be seen and killed.
+func TaskOf(unit runtime.Unit) Task {
+	t := Task{Unit: unit.ID}
+	t.Observe(unit)
+	var specErr, notesErr error
+	if t.Accepted, specErr = decodeAccepted(unit.Spec); specErr != nil {
+		t.Accepted = Accepted{Framework: DefaultFramework, Spec: &pb.TaskSpec{Id: string(unit.ID)}}
+	}
+	t.Notes, notesErr = decode[Notes](unit.Notes)
+	if err := cmp.Or(specErr, notesErr); err != nil && t.Damage == "" {
+		t.Damage = strings.ToValidUTF8(err.Error(), "?")
+	}
+	return t
+}
+
+func decodeAccepted(text []byte) (Accepted, error) {
+	stored, err := decode[storedTask](text)
+	if err != nil {
+		return Accepted{}, err
+	}
+	accepted := stored.Accepted
+	accepted.Spec = &pb.TaskSpec{}
+	if err := proto.Unmarshal(stored.Spec, accepted.Spec); err != nil {
+		return Accepted{}, err
+	}
+	accepted.Request, err = resources.FromProto(accepted.Spec.GetResources())
+	return accepted, err
+}

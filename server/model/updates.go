@@ -1,0 +1,135 @@
+package model
+
+import (
+	"bytes"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+
+	pb "tasklet/api/tasklet/v1"
+)
+
+// Step is a place in a task's sequence of updates. The numbers are stored, and
+// go into UUIDs; the gaps leave room for updates between these.
+type Step int
+
+// The steps. Staging has no update.
+const (
+	StepStaging  Step = 0
+	StepStarting Step = 10
+	StepRunning  Step = 20
+	StepKilling  Step = 30
+	StepEnded    Step = 40
+)
+
+// Step is how far the task has come.
+func (t *Task) Step() Step {
+	switch {
+	case t.Ended():
+		return StepEnded
+	case t.StartedAt.IsZero():
+		return StepStaging
+	case t.Notes.Kill.Wanted():
+		return StepKilling
+	default:
+		return StepRunning
+	}
+}
+
+// StepAfter returns the first update after a step that f is to be sent.
+func (t *Task) StepAfter(after Step, f Framework) (Step, bool) {
+	started := !t.StartedAt.IsZero()
+	switch {
+	case started && after < StepStarting:
+		return StepStarting, true
+	case started && after < StepRunning:
+		return StepRunning, true
+	case started && after < StepKilling && t.Notes.Kill.Announced && f.Has(pb.Capability_CAPABILITY_TASK_KILLING_STATE):
+		return StepKilling, true
+	case t.Ended() && after < StepEnded:
+		return StepEnded, true
+	}
+	return after, false
+}
+
+// Head returns the oldest update that f has yet to acknowledge.
+func (t *Task) Head(f Framework) (Step, bool) {
+	if !f.Acknowledges() {
+		return t.Step(), false
+	}
+	return t.StepAfter(t.Notes.Acked, f)
+}
+
+// Update is a step's update as f is to see it now.
+func (t *Task) Update(step Step, f Framework) *pb.Update {
+	update := t.newUpdate(t.statusAt(step), f)
+	update.Uuid = t.uuid(step)
+	return update
+}
+
+func (t *Task) newUpdate(status *pb.Status, f Framework) *pb.Update {
+	status.State = f.Sees(status.GetState())
+	return &pb.Update{
+		FrameworkId: t.Framework,
+		TaskId:      t.Spec.GetId(),
+		Incarnation: string(t.Unit),
+		Status:      status,
+		LatestState: f.Sees(t.Status().GetState()),
+	}
+}
+
+func (t *Task) uuid(step Step) []byte {
+	id := uuid.NewSHA1(uuid.Nil, []byte(string(t.Unit)+"/"+strconv.Itoa(int(step))))
+	return id[:]
+}
+
+// WithAck returns the notes after an acknowledgement, which counts only if it
+// names the head.
+func (t *Task) WithAck(id []byte, f Framework) Notes {
+	notes := t.Notes
+	if head, ok := t.Head(f); ok && bytes.Equal(id, t.uuid(head)) {
+		notes.Acked = head
+	}
+	return notes
+}
+
+// Reconciliation answers for a task on record. It gives the head, so that it
+// never overtakes an update that is waiting.
+func (t *Task) Reconciliation(f Framework, now time.Time) *pb.Update {
+	status := t.Status()
+	if head, ok := t.Head(f); ok {
+		status = t.statusAt(head)
+	}
+	return t.newUpdate(reconciled(status, now), f)
+}
+
+// ReconcileAbsent answers for a task that is not on record, of which only view
+// is known.
+func ReconcileAbsent(view *pb.Task, f Framework, now time.Time) *pb.Update {
+	status := reconciled(view.GetStatus(), now)
+	status.State = f.Sees(status.GetState())
+	return &pb.Update{
+		FrameworkId: f.ID(),
+		TaskId:      view.GetSpec().GetId(),
+		Incarnation: view.GetIncarnation(),
+		Status:      status,
+		LatestState: status.GetState(),
+	}
+}
+
+func reconciled(status *pb.Status, now time.Time) *pb.Status {
+	return &pb.Status{
+		State:    status.GetState(),
+		Source:   pb.Source_SOURCE_MASTER,
+		Reason:   pb.Reason_REASON_RECONCILIATION,
+		Time:     timestamp(now),
+		ExitCode: status.ExitCode, //nolint:protogetter // presence matters
+		Signal:   status.GetSignal(),
+	}
+}
+
+// ResendAfter gives the next pause before an unacknowledged update is sent again.
+func ResendAfter(last time.Duration) time.Duration {
+	return min(max(2*last, 10*time.Second), 10*time.Minute)
+}

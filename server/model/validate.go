@@ -1,0 +1,118 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"unicode"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	pb "tasklet/api/tasklet/v1"
+	"tasklet/server/resources"
+)
+
+func invalid(format string, args ...any) error {
+	return status.Errorf(codes.InvalidArgument, format, args...)
+}
+
+// CheckID applies Mesos's rules to the ID of a task or framework.
+func CheckID(what, id string) error {
+	switch {
+	case id == "":
+		return invalid("the %s ID is empty", what)
+	case len(id) > MaxIDBytes:
+		return invalid("the %s ID is %d bytes, over the limit of %d", what, len(id), MaxIDBytes)
+	case id == "." || id == ".." || strings.ContainsAny(id, `/\`) || strings.ContainsFunc(id, unicode.IsControl):
+		return invalid(`invalid %s ID %q: it must not be "." or "..", or have "/", "\" or a control character`, what, id)
+	}
+	return nil
+}
+
+// CheckKillPolicy accepts a nil policy too.
+func CheckKillPolicy(policy *pb.KillPolicy) error {
+	if grace := policy.GetGracePeriod().AsDuration(); grace < 0 {
+		return invalid("the grace period %v is negative", grace)
+	}
+	return nil
+}
+
+// CheckLaunch validates what needs no knowledge of the node, and returns the
+// task's requests.
+func CheckLaunch(spec *pb.TaskSpec, token *pb.LaunchToken) (resources.List, error) {
+	if size := proto.Size(spec); size > MaxSpecBytes {
+		return nil, invalid("the task's spec is %d bytes, over the limit of %d; put large data in a file", size, MaxSpecBytes)
+	}
+	if token != nil && (token.GetValue() == "" || len(token.GetValue()) > MaxTokenBytes || !token.GetExpireTime().IsValid()) {
+		return nil, invalid("a launch token needs a value of 1 to %d bytes and an expire time", MaxTokenBytes)
+	}
+	if err := cmp.Or(CheckID("task", spec.GetId()), checkCommand(spec.GetCommand()), CheckKillPolicy(spec.GetKillPolicy())); err != nil {
+		return nil, err
+	}
+	request, err := resources.FromProto(spec.GetResources())
+	if err == nil {
+		err = checkLimits(spec.GetLimits(), request)
+	}
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	return request, nil
+}
+
+func checkCommand(c *pb.Command) error {
+	switch {
+	case c.GetShell() == "" && len(c.GetArgv()) == 0:
+		return invalid("the task has no command; set either shell or argv")
+	case c.GetShell() != "" && (len(c.GetArgv()) > 0 || c.GetProgram() != ""):
+		return invalid("the command has shell as well as argv or program; set only one")
+	case c.GetShell() == "" && c.GetProgram() == "" && c.GetArgv()[0] == "":
+		return invalid("the command's program is empty")
+	case slices.ContainsFunc(append([]string{c.GetShell(), c.GetProgram(), c.GetUser()}, c.GetArgv()...), hasNUL):
+		return invalid("the command has a NUL byte, which no process can be given")
+	}
+	for _, variable := range c.GetEnvironment() {
+		if name := variable.GetName(); name == "" || strings.Contains(name, "=") || hasNUL(name) {
+			return invalid(`invalid environment variable name %.80q: it must not be empty or have "=" or a NUL byte`, name)
+		} else if hasNUL(variable.GetValue()) {
+			return invalid("the value of the environment variable %.80q has a NUL byte", name)
+		}
+	}
+	return nil
+}
+
+func hasNUL(text string) bool { return strings.ContainsRune(text, 0) }
+
+func checkLimits(limits *pb.Limits, request resources.List) error {
+	if limits == nil {
+		return nil
+	}
+	if limits.GetProcesses() > MaxProcesses {
+		return fmt.Errorf("the process limit %d is over the largest, %d", limits.GetProcesses(), MaxProcesses)
+	}
+	return cmp.Or(checkLimit(resources.CPUs, limits.Cpus, request), checkLimit(resources.Mem, limits.Mem, request))
+}
+
+func checkLimit(name string, given *float64, request resources.List) error {
+	if given == nil {
+		return nil
+	}
+	asked := request.Get(name).Scalar
+	if asked == 0 {
+		return fmt.Errorf("a %s limit needs a %s request", name, name)
+	}
+	if math.IsInf(*given, 1) {
+		return nil
+	}
+	limit, err := resources.ToMilli(*given)
+	if err != nil {
+		return fmt.Errorf("the %s limit: %w", name, err)
+	}
+	if limit < asked {
+		return fmt.Errorf("the %s limit %v is below the request %v", name, limit, asked)
+	}
+	return nil
+}

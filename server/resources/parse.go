@@ -1,0 +1,243 @@
+package resources
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/docker/go-units"
+
+	pb "tasklet/api/tasklet/v1"
+)
+
+var errReserved = errors.New("reservations for a role are not supported; leave the role out")
+
+// Parse reads resources in Mesos's text form, such as
+// "cpus:4;mem:8Gi;ports:[8000-8100];lanes:{x,y}", or as its JSON array.
+func Parse(text string) (List, error) {
+	if strings.HasPrefix(strings.TrimSpace(text), "[") {
+		return parseJSON(text)
+	}
+	pairs, err := splitPairs(text, "resource", "cpus:4")
+	if err != nil {
+		return nil, err
+	}
+	var given []*pb.Resource
+	for _, p := range pairs {
+		r, err := parseResource(p.name, p.value)
+		if err != nil {
+			return nil, fmt.Errorf("resource %q: %w", p.name, err)
+		}
+		given = append(given, r)
+	}
+	return FromProto(given)
+}
+
+type pair struct{ name, value string }
+
+func splitPairs(text, what, example string) ([]pair, error) {
+	var pairs []pair
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(strings.TrimSpace(line), "#") {
+			continue
+		}
+		for _, entry := range splitTrimmed(line, ";") {
+			name, value, _ := strings.Cut(entry, ":")
+			p := pair{strings.TrimSpace(name), strings.TrimSpace(value)}
+			if p.name == "" || p.value == "" {
+				return nil, fmt.Errorf("%s %q: write it as name:value, such as %s, with ; between them", what, entry, example)
+			}
+			pairs = append(pairs, p)
+		}
+	}
+	return pairs, nil
+}
+
+func splitTrimmed(text, separator string) []string {
+	var parts []string
+	for part := range strings.SplitSeq(text, separator) {
+		if part = strings.TrimSpace(part); part != "" {
+			parts = append(parts, part)
+		}
+	}
+	return parts
+}
+
+func between(text, open, closing string) (string, bool) {
+	inner, opened := strings.CutPrefix(text, open)
+	inner, closed := strings.CutSuffix(inner, closing)
+	return inner, opened && closed
+}
+
+// canonicalName keeps a slip from becoming a new resource beside a detected one.
+func canonicalName(name string) (string, error) {
+	name = strings.TrimSuffix(name, "(*)")
+	lower := strings.ToLower(name)
+	if meant, ok := map[string]string{"cpu": CPUs, "memory": Mem, "port": Ports, "gpu": GPUs}[lower]; ok {
+		return "", fmt.Errorf("it is spelt %q", meant)
+	}
+	if _, standard := standardKinds[lower]; standard {
+		return lower, nil
+	}
+	if strings.HasSuffix(name, ")") {
+		return "", errReserved
+	}
+	return name, nil
+}
+
+func parseResource(name, value string) (*pb.Resource, error) {
+	name, err := canonicalName(name)
+	if err != nil {
+		return nil, err
+	}
+	if inner, ok := between(value, "{", "}"); ok {
+		return &pb.Resource{Name: name, Value: &pb.Resource_Set{Set: &pb.Set{Items: splitTrimmed(inner, ",")}}}, nil
+	}
+	if inner, ok := between(value, "[", "]"); ok || name == Ports {
+		ranges, err := parseRanges(inner)
+		return &pb.Resource{Name: name, Value: &pb.Resource_Ranges{Ranges: ranges}}, err
+	}
+	parse := ParseNumber
+	if name == Mem || name == Disk {
+		parse = ParseMiB
+	}
+	scalar, err := parse(value)
+	return &pb.Resource{Name: name, Value: &pb.Resource_Scalar{Scalar: scalar}}, err
+}
+
+func parseRanges(text string) (*pb.Ranges, error) {
+	ranges := &pb.Ranges{}
+	for _, part := range splitTrimmed(text, ",") {
+		first, last, isSpan := strings.Cut(part, "-")
+		if !isSpan {
+			last = first
+		}
+		begin, err1 := strconv.ParseUint(strings.TrimSpace(first), 10, 64)
+		end, err2 := strconv.ParseUint(strings.TrimSpace(last), 10, 64)
+		if err1 != nil || err2 != nil {
+			return nil, fmt.Errorf("%q is not a range such as 8000-8100", part)
+		}
+		ranges.Ranges = append(ranges.Ranges, &pb.Range{Begin: begin, End: end})
+	}
+	return ranges, nil
+}
+
+// ParseNumber reads a decimal number. "inf" is one too.
+func ParseNumber(text string) (float64, error) {
+	value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a number such as 4 or 0.5", text)
+	}
+	return value, nil
+}
+
+// ParseMiB reads a size. A bare number is MiB, and all units are binary: 512,
+// 512M, 512MB, 512Mi and 512MiB are the same.
+func ParseMiB(text string) (float64, error) {
+	if value, err := ParseNumber(text); err == nil {
+		return value, nil
+	}
+	size := strings.ToLower(strings.TrimSpace(text))
+	if strings.HasSuffix(size, "i") {
+		size += "b"
+	}
+	bytes, err := units.RAMInBytes(size)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a size such as 512Mi or 2Gi", text)
+	}
+	return float64(bytes) / (1 << 20), nil
+}
+
+func parseJSON(text string) (List, error) {
+	var entries []struct {
+		Name, Type, Role string
+		Scalar           *struct{ Value float64 }
+		Ranges           *struct{ Range []Range }
+		Set              *struct{ Item []string }
+	}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&entries); err != nil {
+		return nil, fmt.Errorf("resources as JSON: %w", err)
+	}
+	if rest := strings.TrimSpace(text[decoder.InputOffset():]); rest != "" {
+		return nil, fmt.Errorf("resources as JSON: %.40q follows the array", rest)
+	}
+	var given []*pb.Resource
+	for _, e := range entries {
+		name, err := canonicalName(e.Name)
+		if e.Role != "" && e.Role != "*" {
+			err = errReserved
+		}
+		if err != nil {
+			return nil, fmt.Errorf("resource %q: %w", e.Name, err)
+		}
+		r := &pb.Resource{Name: name}
+		switch {
+		case e.Scalar != nil:
+			r.Value = &pb.Resource_Scalar{Scalar: e.Scalar.Value}
+		case e.Ranges != nil:
+			r.Value = &pb.Resource_Ranges{Ranges: rangesToProto(e.Ranges.Range)}
+		case e.Set != nil:
+			r.Value = &pb.Resource_Set{Set: &pb.Set{Items: e.Set.Item}}
+		}
+		given = append(given, r)
+	}
+	return FromProto(given)
+}
+
+// ParseAttributes reads Mesos's text form, such as "rack:a;level:3".
+func ParseAttributes(text string) ([]*pb.Attribute, error) {
+	pairs, err := splitPairs(text, "attribute", "rack:a")
+	if err != nil {
+		return nil, err
+	}
+	var all []*pb.Attribute
+	for _, p := range pairs {
+		attribute, err := ParseAttribute(p.name, p.value)
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(all, func(a *pb.Attribute) bool { return a.GetName() == p.name }) {
+			return nil, fmt.Errorf("attribute %q: it is given twice", p.name)
+		}
+		all = append(all, attribute)
+	}
+	return all, nil
+}
+
+// ParseAttribute reads a value as ranges, a number or else text.
+func ParseAttribute(name, value string) (*pb.Attribute, error) {
+	attribute := &pb.Attribute{Name: name, Value: &pb.Attribute_Text{Text: value}}
+	if _, ok := between(value, "{", "}"); ok {
+		return nil, fmt.Errorf("attribute %q: it cannot be a set", name)
+	}
+	if inner, ok := between(value, "[", "]"); ok {
+		given, err := parseRanges(inner)
+		ranges, err2 := rangesFromProto(given)
+		if err := errors.Join(err, err2); err != nil {
+			return nil, fmt.Errorf("attribute %q: %w", name, err)
+		}
+		attribute.Value = &pb.Attribute_Ranges{Ranges: rangesToProto(ranges)}
+	} else if number, err := ParseNumber(value); err == nil && !math.IsNaN(number) && !math.IsInf(number, 0) {
+		attribute.Value = &pb.Attribute_Scalar{Scalar: number}
+	}
+	return attribute, nil
+}
+
+// AttributeValue writes a value as ParseAttribute reads it.
+func AttributeValue(a *pb.Attribute) string {
+	switch value := a.GetValue().(type) {
+	case *pb.Attribute_Scalar:
+		return strconv.FormatFloat(value.Scalar, 'f', -1, 64)
+	case *pb.Attribute_Ranges:
+		ranges, _ := rangesFromProto(value.Ranges)
+		return Resource{Kind: Ranges, Ranges: ranges}.Value()
+	default:
+		return a.GetText()
+	}
+}
