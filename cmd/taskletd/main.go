@@ -34,7 +34,9 @@ func main() {
 
 func newCommand() *cobra.Command {
 	var s settings
-	var purge bool
+	var file string
+	var purge, printConfig bool
+	keys := s.flags()
 	command := &cobra.Command{
 		Use:           "taskletd",
 		Short:         "Run tasks on this node. Stopping or killing the daemon leaves them running.",
@@ -45,9 +47,15 @@ func newCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
+			if err := loadFile(keys, file, command.Flags().Changed("config")); err != nil {
+				return err
+			}
 			config, err := s.resolve()
 			if err != nil {
 				return err
+			}
+			if printConfig {
+				return printFile(command.OutOrStdout(), keys)
 			}
 			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.logLevel})))
 			rt, err := openPlatform(ctx, config)
@@ -60,7 +68,9 @@ func newCommand() *cobra.Command {
 			return errors.Join(serve(ctx, rt, config), rt.Close())
 		},
 	}
-	s.register(command.Flags())
+	command.Flags().AddFlagSet(keys)
+	command.Flags().StringVar(&file, "config", defaultFile, "TOML file with the other flags as keys; flags win")
+	command.Flags().BoolVar(&printConfig, "print-config", false, "check the settings, print them as TOML and exit")
 	command.Flags().BoolVar(&purge, "purge", false, "kill all tasks, end the keeper, remove the cgroup root and exit; files stay")
 	return command
 }
@@ -91,6 +101,7 @@ func serve(ctx context.Context, rt runtime.Runtime, config config) error {
 	if !rt.Info().Contains {
 		slog.Warn("limits are not enforced with this driver")
 	}
+	go supervise(ctx, func() string { return fmt.Sprintf("%d live tasks", node.Node().GetLiveTasks()) })
 
 	select {
 	case err = <-failed:

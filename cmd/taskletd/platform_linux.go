@@ -7,6 +7,7 @@ import (
 
 	"tasklet/platform_linux/backend"
 	"tasklet/platform_linux/socket"
+	"tasklet/platform_linux/systemd"
 )
 
 func openPlatform(ctx context.Context, c config) (platform, error) {
@@ -20,4 +21,11 @@ func openPlatform(ctx context.Context, c config) (platform, error) {
 	})
 }
 
-func listen(path string) (net.Listener, error) { return socket.Listen(path) }
+func listen(path string) (net.Listener, error) {
+	if listener, err := systemd.ActivatedListener(); listener != nil || err != nil {
+		return listener, err
+	}
+	return socket.Listen(path)
+}
+
+func supervise(ctx context.Context, probe func() string) { systemd.Supervise(ctx, probe) }

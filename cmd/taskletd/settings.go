@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -39,16 +40,19 @@ type config struct {
 	logLevel   slog.Level
 }
 
-func (s *settings) register(flags *pflag.FlagSet) {
+// flags returns the flags that set s. Each is also a key of the configuration file.
+func (s *settings) flags() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
 	flags.StringVar(&s.Socket, "socket", "", "where to serve the API (default tasklet.sock in the run folder)")
 	flags.StringVar(&s.RunDir, "run-dir", "/run/tasklet", "folder for sockets and the keeper's log")
 	flags.StringVar(&s.DataDir, "data-dir", "/var/lib/tasklet", "folder for sandboxes, history and frameworks")
-	flags.StringVar(&s.CgroupDriver, "cgroup-driver", "auto", "auto, cgroupfs or none")
-	flags.StringVar(&s.CgroupRoot, "cgroup-root", "", "cgroup that holds the tasks (default /tasklet)")
+	flags.StringVar(&s.CgroupDriver, "cgroup-driver", "auto", "auto, systemd, cgroupfs or none")
+	flags.StringVar(&s.CgroupRoot, "cgroup-root", "", "cgroup or slice that holds the tasks (default /tasklet, or tasklet.slice)")
 	flags.StringVar(&s.Resources, "resources", "", "what tasks may ask for, such as 'cpus:4;mem:8Gi;ports:[31000-32000]', or file://PATH; the rest is detected")
 	flags.StringVar(&s.Attributes, "attributes", "", "facts about the node, such as 'rack:a;level:3'")
 	flags.StringVar(&s.Keeper, "keeper", "", "the keeper's program (default tasklet-keeper beside taskletd)")
 	flags.StringVar(&s.LogLevel, "log-level", "info", "debug, info, warn or error")
+	return flags
 }
 
 func (s settings) resolve() (config, error) {
@@ -63,6 +67,9 @@ func (s settings) resolve() (config, error) {
 	c.Keeper = cmp.Or(s.Keeper, filepath.Join(filepath.Dir(self), "tasklet-keeper"))
 	c.Socket = cmp.Or(strings.TrimPrefix(s.Socket, "unix://"), filepath.Join(s.RunDir, "tasklet.sock"))
 	c.CgroupDriver = strings.ToLower(strings.TrimSpace(s.CgroupDriver))
+	if !slices.Contains([]string{"auto", "systemd", "cgroupfs", "none"}, c.CgroupDriver) {
+		return c, fmt.Errorf("unknown cgroup driver %q; use auto, systemd, cgroupfs or none", s.CgroupDriver)
+	}
 	for _, path := range []*string{&c.Socket, &c.RunDir, &c.DataDir, &c.Keeper} {
 		if *path, err = filepath.Abs(*path); err != nil {
 			return c, err

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/containerd/cgroups/v3"
+	"github.com/coreos/go-systemd/v22/util"
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
@@ -21,6 +23,7 @@ import (
 	"tasklet/platform_linux/driver"
 	"tasklet/platform_linux/proc"
 	"tasklet/platform_linux/reaper"
+	"tasklet/platform_linux/systemd"
 	"tasklet/platform_linux/xattr"
 	"tasklet/runtime"
 	"tasklet/runtime/keeper"
@@ -33,6 +36,7 @@ type DriverName string
 // The drivers.
 const (
 	Auto     DriverName = "auto"
+	Systemd  DriverName = "systemd"
 	Cgroupfs DriverName = "cgroupfs"
 	None     DriverName = "none"
 )
@@ -64,14 +68,18 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 }
 
 func (b *Backend) open(ctx context.Context, config Config) (err error) {
+	if config.Driver == Auto {
+		config.Driver = choose(config.CgroupRoot)
+	}
 	switch config.Driver {
 	case None:
 		b.driver = driver.None{}
-	case Auto, Cgroupfs:
-		config.Driver = Cgroupfs
+	case Systemd:
+		err = b.openSystemd(config)
+	case Cgroupfs:
 		err = b.openCgroupfs(config)
 	default:
-		err = fmt.Errorf("unknown cgroup driver %q; use auto, cgroupfs or none", config.Driver)
+		err = fmt.Errorf("unknown driver %q", config.Driver)
 	}
 	if err != nil {
 		return err
@@ -88,6 +96,36 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	return b.openKeeper(ctx, config)
+}
+
+// choose picks systemd where that is in charge of pure cgroup v2, unless the
+// root is a plain path.
+func choose(root string) DriverName {
+	if util.IsRunningSystemd() && cgroups.Mode() == cgroups.Unified && (root == "" || strings.HasSuffix(root, ".slice")) {
+		return Systemd
+	}
+	return Cgroupfs
+}
+
+func (b *Backend) openSystemd(config Config) error {
+	if !util.IsRunningSystemd() {
+		return errors.New("systemd is not running on this host; use --cgroup-driver cgroupfs")
+	}
+	stem, err := systemd.Stem(cmp.Or(config.CgroupRoot, defaultRoot))
+	if err != nil {
+		return err
+	}
+	// The records are outside the slice, or stopping it would remove them. They
+	// are where cgroupfs has them, so that a change of driver is noticed.
+	if _, err := b.claim("/"+stem, config); err != nil {
+		return err
+	}
+	d, err := systemd.New(stem)
+	if err != nil {
+		return noCgroups(err)
+	}
+	b.driver, b.cgroups = d, new(d.Root())
+	return nil
 }
 
 func (b *Backend) openCgroupfs(config Config) error {

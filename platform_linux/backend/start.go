@@ -39,7 +39,15 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 		if rec.Process != nil {
 			return c.Adopt(ctx, id) // waits for the launch that has claimed it
 		}
-		plan, err := b.prepare(ctx, c, rec, launch)
+		var reserved int
+		plan, err := b.prepare(ctx, driver.Request{
+			Workload: rec.Workload,
+			Launch:   launch,
+			LauncherPID: func(ctx context.Context) (pid int, err error) {
+				reserved, err = c.Reserve(ctx, id)
+				return reserved, err
+			},
+		})
 		switch {
 		case errors.Is(err, driver.ErrUnavailable), errors.Is(err, keeper.ErrDisconnected), err != nil && ctx.Err() != nil:
 			return err
@@ -49,14 +57,15 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 			// The keeper's claim dies with it, and the next one must not launch again.
 			_ = record.Book{Store: b.mirror}.SetProcess(id, record.Process{})
 		}
-		return c.Start(ctx, id, plan)
+		return c.Start(ctx, id, plan, reserved)
 	})
 }
 
 // prepare makes the sandbox and the workload, and returns the launcher's plan.
-func (b *Backend) prepare(ctx context.Context, c *keeper.Client, rec record.Record, launch runtime.Launch) (json.RawMessage, error) {
+func (b *Backend) prepare(ctx context.Context, req driver.Request) (json.RawMessage, error) {
+	launch := req.Launch
 	plan := launcher.Plan{
-		Workload: rec.Workload,
+		Workload: req.Workload,
 		Program:  launch.Program,
 		Argv:     launch.Argv,
 		Dir:      launch.Sandbox,
@@ -80,12 +89,7 @@ func (b *Backend) prepare(ctx context.Context, c *keeper.Client, rec record.Reco
 	if err := makeSandbox(plan); err != nil {
 		return nil, fmt.Errorf("cannot make the sandbox: %w", err)
 	}
-	plan.Entry, err = b.driver.Make(ctx, driver.Request{
-		Workload:    rec.Workload,
-		Launch:      launch,
-		LauncherPID: func(ctx context.Context) (int, error) { return c.Reserve(ctx, rec.ID) },
-	})
-	if err != nil {
+	if plan.Entry, err = b.driver.Make(ctx, req); err != nil {
 		return nil, err
 	}
 	return json.Marshal(plan)

@@ -84,14 +84,19 @@ func Children(dir string) ([]string, error) {
 	return names, err
 }
 
+// Exists reports whether dir has a control file or a cgroup of that name.
+func Exists(dir, name string) bool { return unix.Access(path.Join(dir, name), unix.F_OK) == nil }
+
+// Childless reports whether dir is gone or has no cgroup beneath it.
+func Childless(dir string) bool {
+	var stat unix.Stat_t
+	return Gone(unix.Stat(dir, &stat)) || stat.Nlink == 2 // each subdirectory adds a link
+}
+
 // walk visits dir and the cgroups beneath it, deepest first.
 func walk(dir string, visit func(dir string) error) error {
-	var stat unix.Stat_t
-	if err := unix.Stat(dir, &stat); Gone(err) {
-		return nil
-	}
 	var errs []error
-	if stat.Nlink != 2 { // a link count of 2 means no subdirectory, as is usual
+	if !Childless(dir) {
 		children, err := Children(dir)
 		errs = append(errs, err)
 		for _, child := range children {

@@ -26,6 +26,16 @@ type Root struct {
 // AllDirs returns the root's directory in each hierarchy.
 func (r Root) AllDirs() []string { return append(r.Dirs(), r.Tracking...) }
 
+// Below returns the cgroup beneath r that has the given Name.
+func (r Root) Below(name string) Root {
+	relative := strings.TrimPrefix(name, r.Name)
+	below := Root{Group: r.Child(relative), Home: path.Join(r.Home, relative)}
+	for _, dir := range r.Tracking {
+		below.Tracking = append(below.Tracking, path.Join(dir, relative))
+	}
+	return below
+}
+
 // hierarchy is a mounted cgroup hierarchy, and our place in it.
 type hierarchy struct {
 	mount *mountinfo.Info

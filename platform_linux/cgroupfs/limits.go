@@ -6,21 +6,19 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"os"
-	"path"
 	"strconv"
 
 	"github.com/containerd/cgroups/v3/cgroup1"
 	"github.com/containerd/cgroups/v3/cgroup2"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/driver"
 	"tasklet/runtime"
 )
 
-// unlimitedBytes is stored by the kernel as "no limit". Unlike -1, it lets the
-// library order its writes to the memory and swap limits.
+// unlimitedBytes is stored by the kernel as "no limit", on v1 and v2 alike.
 const unlimitedBytes = math.MaxInt64
 
 // setV1 denies swap where the kernel accounts for it, as does setV2: a task
@@ -38,15 +36,21 @@ func setV1(group cgroup.Group, limits runtime.Limits) error {
 			Reservation: new(cmp.Or(limits.MemoryRequestBytes, unlimitedBytes)),
 		},
 	}
-	if exists(group.Memory, "memory.memsw.limit_in_bytes") {
+	if cgroup.Exists(group.Memory, "memory.memsw.limit_in_bytes") {
 		resources.Memory.Swap = resources.Memory.Limit
 	}
 	processes := "max" // which the library cannot write
 	if limits.Processes > 0 {
 		processes = strconv.FormatInt(limits.Processes, 10)
 	}
+	memory, memoryPath := cgroup1.NewMemory("/"), cgroup.ForLibrary(group.Memory)
+	err := memory.Create(memoryPath, resources)
+	if errors.Is(err, unix.EINVAL) { // to raise the limit, that with swap must go first
+		swapOnly := &specs.LinuxResources{Memory: &specs.LinuxMemory{Swap: resources.Memory.Swap}}
+		err = cmp.Or(memory.Create(memoryPath, swapOnly), memory.Create(memoryPath, resources))
+	}
 	return errors.Join(
-		cgroup1.NewMemory("/").Update(cgroup.ForLibrary(group.Memory), resources),
+		err,
 		cgroup1.NewCpu("/").Update(cgroup.ForLibrary(group.CPU), resources),
 		cgroup.Write(group.Pids, "pids.max", processes),
 	)
@@ -68,7 +72,7 @@ func setV2(group cgroup.Group, limits runtime.Limits) error {
 		},
 		Pids: &cgroup2.Pids{Max: cmp.Or(limits.Processes, -1)},
 	}
-	if exists(group.Memory, "memory.swap.max") {
+	if cgroup.Exists(group.Memory, "memory.swap.max") {
 		resources.Memory.Swap = new(int64(unlimitedBytes))
 		if limits.MemoryLimitBytes > 0 {
 			*resources.Memory.Swap = 0
@@ -79,9 +83,4 @@ func setV2(group cgroup.Group, limits runtime.Limits) error {
 		return err
 	}
 	return manager.Update(resources)
-}
-
-func exists(dir, file string) bool {
-	_, err := os.Stat(path.Join(dir, file))
-	return err == nil
 }

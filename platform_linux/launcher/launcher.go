@@ -72,6 +72,8 @@ func Main() {
 	syscall.CloseOnExec(SocketFD)
 	socket := os.NewFile(SocketFD, "keeper")
 	var plan Plan
+	// One byte says that Go has started: its threads might not fit a task's limits.
+	_, _ = socket.Write([]byte{'\n'})
 	if json.NewDecoder(socket).Decode(&plan) == nil {
 		child, err := run(plan)
 		report := Report{Child: child}

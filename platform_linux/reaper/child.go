@@ -102,8 +102,13 @@ func (h *host) addChild(pid int) (*process, error) {
 	return p, nil
 }
 
-// PID implements keeper.Launcher.
-func (c *child) PID() int { return c.pid }
+// Ready implements keeper.Launcher.
+func (c *child) Ready() (int, error) {
+	if _, err := c.socket.Read(make([]byte, 1)); err != nil {
+		return 0, fmt.Errorf("the launcher died: %w", err)
+	}
+	return c.pid, nil
+}
 
 // Run implements keeper.Launcher.
 func (c *child) Run(encoded json.RawMessage, claim func(record.Process) error) (record.Process, error) {

@@ -61,16 +61,17 @@ func (c *Client) Upgrade(ctx context.Context, program string) error {
 	return nil
 }
 
-// Reserve returns the PID that the unit will have if it is started through
-// this client, for a driver that must place the process beforehand.
+// Reserve returns the PID of a launcher for this client to Start the unit with,
+// for a driver that must place the process beforehand.
 func (c *Client) Reserve(ctx context.Context, id runtime.ID) (int, error) {
 	r, err := c.call(ctx, request{Op: opReserve, Unit: id})
 	return r.PID, err
 }
 
 // Start returns once the unit's record has a started process or an outcome.
-func (c *Client) Start(ctx context.Context, id runtime.ID, plan json.RawMessage) error {
-	_, err := c.call(ctx, request{Op: opStart, Unit: id, Plan: plan})
+// reserved is a PID from Reserve, or 0.
+func (c *Client) Start(ctx context.Context, id runtime.ID, plan json.RawMessage, reserved int) error {
+	_, err := c.call(ctx, request{Op: opStart, Unit: id, Plan: plan, PID: reserved})
 	return err
 }
 

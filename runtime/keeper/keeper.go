@@ -23,7 +23,8 @@ type Host interface {
 
 // Launcher is a process that waits to become a unit's.
 type Launcher interface {
-	PID() int
+	// Ready, which is optional, waits until the process is fit to be moved.
+	Ready() (pid int, err error)
 	// Run carries out a plan in the host's own format. Nothing of the unit runs
 	// before claim has succeeded.
 	Run(plan json.RawMessage, claim func(record.Process) error) (record.Process, error)

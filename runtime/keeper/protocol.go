@@ -38,6 +38,7 @@ type request struct {
 	Op      operation       `json:"op"`
 	Unit    runtime.ID      `json:"unit,omitempty"`
 	Plan    json.RawMessage `json:"plan,omitempty"`
+	PID     int             `json:"pid,omitempty"`
 	Reason  string          `json:"reason,omitempty"`
 	Program string          `json:"program,omitempty"`
 	Key     record.Key      `json:"key,omitempty"`

@@ -23,7 +23,7 @@ type session struct {
 	encoder *json.Encoder
 
 	mu       sync.Mutex
-	reserved map[runtime.ID]Launcher
+	reserved map[runtime.ID]map[int]Launcher // by PID
 }
 
 // Serve answers one daemon until it leaves and its requests are carried out.
@@ -33,7 +33,7 @@ func (k *Keeper) Serve(conn io.ReadWriteCloser) {
 		conn:     conn,
 		ended:    make(chan runtime.ID, maxBacklog),
 		encoder:  json.NewEncoder(conn),
-		reserved: map[runtime.ID]Launcher{},
+		reserved: map[runtime.ID]map[int]Launcher{},
 	}
 	k.mu.Lock()
 	k.sessions[s] = true
@@ -63,8 +63,8 @@ func (k *Keeper) Serve(conn io.ReadWriteCloser) {
 	delete(k.sessions, s)
 	k.mu.Unlock()
 	close(s.ended)
-	for _, launcher := range s.reserved {
-		launcher.Discard()
+	for id := range s.reserved {
+		s.discardReserved(id)
 	}
 }
 
@@ -81,12 +81,10 @@ func (s *session) handle(req request, answer *reply) (err error) {
 	case opReserve:
 		answer.PID, err = s.reserve(req.Unit)
 	case opStart:
-		err = k.start(req.Unit, req.Plan, s.swapReserved(req.Unit, nil))
+		err = s.start(req)
 	case opAbort:
-		if launcher := s.swapReserved(req.Unit, nil); launcher != nil {
-			launcher.Discard()
-		}
 		err = k.abort(req.Unit, req.Reason)
+		s.discardReserved(req.Unit)
 	case opAdopt:
 		err = k.adopt(req.Unit)
 	case opIDs:
@@ -110,22 +108,40 @@ func (s *session) reserve(id runtime.ID) (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if earlier := s.swapReserved(id, launcher); earlier != nil {
-		earlier.Discard()
+	if pid, err = launcher.Ready(); err != nil {
+		launcher.Discard()
+		return 0, err
 	}
-	return launcher.PID(), nil
-}
-
-func (s *session) swapReserved(id runtime.ID, next Launcher) Launcher {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	earlier := s.reserved[id]
-	if next == nil {
-		delete(s.reserved, id)
-	} else {
-		s.reserved[id] = next
+	if s.reserved[id] == nil {
+		s.reserved[id] = map[int]Launcher{}
 	}
-	return earlier
+	s.reserved[id][pid] = launcher
+	return pid, nil
+}
+
+// start uses only the very launcher that the request names: any other would run
+// outside the workload.
+func (s *session) start(req request) error {
+	s.mu.Lock()
+	launcher := s.reserved[req.Unit][req.PID]
+	delete(s.reserved[req.Unit], req.PID)
+	s.mu.Unlock()
+	defer s.discardReserved(req.Unit)
+	if req.PID != 0 && launcher == nil {
+		return s.keeper.abort(req.Unit, "its launcher was not reserved")
+	}
+	return s.keeper.start(req.Unit, req.Plan, launcher)
+}
+
+func (s *session) discardReserved(id runtime.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, launcher := range s.reserved[id] {
+		launcher.Discard()
+	}
+	delete(s.reserved, id)
 }
 
 // announce never blocks.

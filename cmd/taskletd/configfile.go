@@ -1,0 +1,102 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/spf13/pflag"
+)
+
+const (
+	defaultFile = "/etc/tasklet/config.toml"
+	fileVersion = 1
+)
+
+// pathKeys are the keys whose relative values begin at the file's folder, each
+// with the prefix that may come before the path.
+var pathKeys = map[string]string{"socket": "unix://", "run-dir": "", "data-dir": "", "keeper": ""}
+
+// loadFile sets each of keys that the file has and the command line has not.
+func loadFile(keys *pflag.FlagSet, path string, required bool) error {
+	if path == "" {
+		return nil
+	}
+	text, err := readText(path)
+	if errors.Is(err, fs.ErrNotExist) && !required {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	values, err := parseFile(keys, text)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	for name, value := range values {
+		if prefix, isPath := pathKeys[name]; isPath && value != "" {
+			if value = strings.TrimPrefix(value, prefix); !filepath.IsAbs(value) {
+				value = filepath.Join(filepath.Dir(path), value)
+			}
+		}
+		if flag := keys.Lookup(name); !flag.Changed {
+			if err := flag.Value.Set(value); err != nil {
+				return fmt.Errorf("%s: %s: %w", path, name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// parseFile returns the values by their flags' names.
+func parseFile(keys *pflag.FlagSet, text string) (map[string]string, error) {
+	var document map[string]any
+	if err := toml.Unmarshal([]byte(text), &document); err != nil {
+		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ := syntax.Position()
+			err = fmt.Errorf("line %d: %w", line, err)
+		}
+		return nil, fmt.Errorf(`%w; write each key once, as key = "value"`, err)
+	}
+	values := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(document)) {
+		name := strings.ReplaceAll(strings.ToLower(key), "_", "-")
+		value, isText := document[key].(string)
+		_, repeated := values[name]
+		switch {
+		case name == "version" && fmt.Sprint(document[key]) == fmt.Sprint(fileVersion):
+		case name == "version":
+			return nil, fmt.Errorf("version %v is not known to this release, which reads version %d", document[key], fileVersion)
+		case keys.Lookup(name) == nil:
+			var known []string
+			keys.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
+			return nil, fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(known, ", "))
+		case !isText:
+			return nil, fmt.Errorf("the value of %q must be a string in quotes, written as for --%s", key, name)
+		case repeated:
+			return nil, fmt.Errorf("the key %q is given twice, in different spellings", name)
+		default:
+			values[name] = strings.TrimSpace(value)
+		}
+	}
+	return values, nil
+}
+
+// printFile writes a file that loadFile reads back to the same settings.
+func printFile(out io.Writer, keys *pflag.FlagSet) error {
+	_, err := fmt.Fprintf(out, "version = %d\n", fileVersion)
+	keys.VisitAll(func(flag *pflag.Flag) {
+		value := flag.Value.String()
+		if prefix, isPath := pathKeys[flag.Name]; isPath && value != "" {
+			value, _ = filepath.Abs(strings.TrimPrefix(value, prefix)) // resolve has made sure that this works
+		}
+		_, writeErr := fmt.Fprintf(out, "\n# %s\n", flag.Usage)
+		err = errors.Join(err, writeErr, toml.NewEncoder(out).Encode(map[string]string{flag.Name: value}))
+	})
+	return err
+}

@@ -1,0 +1,170 @@
+//go:build linux
+
+package systemd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+
+	"tasklet/platform_linux/driver"
+)
+
+const (
+	// patience covers a re-execution of systemd, during which it does not listen.
+	patience    = 20 * time.Second
+	dialTimeout = 5 * time.Second
+	poll        = 20 * time.Millisecond
+)
+
+// bus is a connection to systemd that is made again whenever it has broken. It
+// is the private one, so a restart of the D-Bus daemon does not touch it.
+type bus struct {
+	// turn holds one token, which guards conn and hangUp.
+	turn   chan struct{}
+	conn   *sd.Conn
+	hangUp context.CancelFunc
+}
+
+func newBus() *bus { return &bus{turn: make(chan struct{}, 1), hangUp: func() {}} }
+
+func (b *bus) connect(ctx context.Context) (*sd.Conn, error) {
+	select {
+	case b.turn <- struct{}{}:
+		defer func() { <-b.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if b.conn != nil && b.conn.Connected() {
+		return b.conn, nil
+	}
+	b.hangUp()
+	life, hangUp := context.WithCancel(context.WithoutCancel(ctx))
+	dialing, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	defer context.AfterFunc(dialing, hangUp)() // the library's own context is for life
+	var err error
+	b.hangUp = hangUp
+	b.conn, err = sd.NewSystemdConnectionContext(life)
+	return b.conn, err
+}
+
+func (b *bus) close() {
+	b.turn <- struct{}{}
+	defer func() { <-b.turn }()
+	b.hangUp()
+}
+
+// do repeats use, which must be safe to repeat, until systemd has answered.
+func (b *bus) do(ctx context.Context, use func(context.Context, *sd.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for {
+		conn, err := b.connect(ctx)
+		if err == nil {
+			err = use(ctx, conn)
+			if _, refused := errors.AsType[dbus.Error](err); err == nil || refused || errors.Is(err, errJobFailed) {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("systemd is %w: %w", driver.ErrUnavailable, err)
+		case <-time.After(poll):
+		}
+	}
+}
+
+var errJobFailed = errors.New("systemd's job failed")
+
+// await queues a job and waits for it.
+func await(ctx context.Context, conn *sd.Conn, queue func(result chan<- string) (int, error)) error {
+	result := make(chan string, 1) // the library holds a lock while it sends
+	if _, err := queue(result); err != nil {
+		return err
+	}
+	for conn.Connected() {
+		select {
+		case outcome := <-result:
+			if outcome != "done" {
+				return fmt.Errorf("%w (%s); see journalctl", errJobFailed, outcome)
+			}
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(poll):
+		}
+	}
+	return dbus.ErrClosed
+}
+
+// The errors of systemd's that we expect.
+const (
+	unitExists       = "org.freedesktop.systemd1.UnitExists"
+	noSuchUnit       = "org.freedesktop.systemd1.NoSuchUnit"
+	propertyReadOnly = "org.freedesktop.DBus.Error.PropertyReadOnly"
+)
+
+func isError(err error, names ...string) bool {
+	refusal, ok := errors.AsType[dbus.Error](err)
+	return ok && slices.Contains(names, refusal.Name)
+}
+
+// startSlice does not wait for the job: a scope in the slice does.
+func (b *bus) startSlice(ctx context.Context, name string, properties ...sd.Property) error {
+	return b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		if _, err := conn.StartTransientUnitContext(ctx, name, "replace", properties, nil); !isError(err, unitExists) {
+			return err
+		}
+		return nil
+	})
+}
+
+// startScope returns when the process is in the scope.
+func (b *bus) startScope(ctx context.Context, name, slice, description string, pid int) error {
+	properties := []sd.Property{
+		sd.PropDescription(description),
+		sd.PropSlice(slice),
+		sd.PropPids(uint32(pid)),
+		// With no controller of its own the scope is charged to its slice, which
+		// then counts OOM kills on v1 too. A scope's counts vanish with it.
+		property("CPUAccounting", false),
+		property("MemoryAccounting", false),
+		property("TasksAccounting", false),
+		property("TasksMax", uint64(infinity)),
+		property("CollectMode", "inactive-or-failed"),
+		// By default systemd would stop the scope, and hide the true signal.
+		property("OOMPolicy", "continue"),
+	}
+	return b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		return await(ctx, conn, func(result chan<- string) (int, error) {
+			job, err := conn.StartTransientUnitContext(ctx, name, "replace", properties, result)
+			if isError(err, propertyReadOnly) { // too old to have an OOM policy for scopes
+				job, err = conn.StartTransientUnitContext(ctx, name, "replace", properties[:len(properties)-1], result)
+			}
+			if isError(err, unitExists) { // our own, from before the connection broke
+				return conn.StartUnitContext(ctx, name, "replace", result)
+			}
+			return job, err
+		})
+	})
+}
+
+func (b *bus) stop(ctx context.Context, name string) error {
+	err := b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		return await(ctx, conn, func(result chan<- string) (int, error) { return conn.StopUnitContext(ctx, name, "replace", result) })
+	})
+	if err != nil && !isError(err, noSuchUnit) {
+		return fmt.Errorf("cannot stop %s: %w", name, err)
+	}
+	return nil
+}
+
+func property[T bool | string | uint64 | []string](name string, value T) sd.Property {
+	return sd.Property{Name: name, Value: dbus.MakeVariant(value)}
+}

@@ -1,0 +1,78 @@
+//go:build linux
+
+package systemd
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/driver"
+	"tasklet/runtime"
+)
+
+const infinity = math.MaxUint64
+
+func orInfinity(limit int64) uint64 {
+	if limit == 0 {
+		return infinity
+	}
+	return uint64(limit)
+}
+
+// limitProperties names every limit, so that an update also lifts those it omits.
+func limitProperties(limits runtime.Limits) []sd.Property {
+	// systemd saves a quota as a whole percentage, and a reload would cut the rest off.
+	const milliPerPercent, microsPerPercent = 10, 10_000
+	quota := (limits.MilliCPULimit + milliPerPercent - 1) / milliPerPercent * microsPerPercent
+	swap := uint64(infinity)
+	if limits.MemoryLimitBytes > 0 {
+		swap = 0
+	}
+	return []sd.Property{
+		property("CPUWeight", driver.CPUWeight(limits)),
+		property("CPUQuotaPerSecUSec", orInfinity(quota)),
+		property("MemoryLow", uint64(limits.MemoryRequestBytes)),
+		property("MemoryMax", orInfinity(limits.MemoryLimitBytes)),
+		property("MemorySwapMax", swap),
+		property("TasksMax", orInfinity(limits.Processes)),
+	}
+}
+
+func taskProperties(launch runtime.Launch) []sd.Property {
+	return append(limitProperties(launch.Limits),
+		sd.PropDescription(launch.Description),
+		property("CPUAccounting", true),
+		property("MemoryAccounting", true),
+		property("TasksAccounting", true),
+	)
+}
+
+// checkEnforced reads the caps back: systemd only logs one that it cannot set.
+func checkEnforced(group cgroup.Group, limits runtime.Limits) error {
+	memoryFile, cpuFile := "memory.limit_in_bytes", "cpu.cfs_quota_us"
+	if group.Unified {
+		memoryFile, cpuFile = "memory.max", "cpu.max"
+	}
+	for file, limit := range map[string]int64{
+		path.Join(group.Memory, memoryFile): limits.MemoryLimitBytes,
+		path.Join(group.CPU, cpuFile):       limits.MilliCPULimit,
+		path.Join(group.Pids, "pids.max"):   limits.Processes,
+	} {
+		if limit == 0 {
+			continue
+		}
+		text, _ := os.ReadFile(file)
+		first, _, _ := strings.Cut(strings.TrimSpace(string(text)), " ")
+		if _, err := strconv.ParseUint(first, 10, 62); err != nil {
+			return fmt.Errorf("systemd did not set the limit %s; check that the kernel has that controller", file)
+		}
+	}
+	return nil
+}

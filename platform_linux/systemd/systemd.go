@@ -1,0 +1,211 @@
+//go:build linux
+
+// Package systemd is the driver that has systemd make the cgroups:
+//
+//	tasklet.slice
+//	├─ tasklet-keeper-PID.scope
+//	└─ tasklet-FRAMEWORK.slice
+//	   └─ tasklet-FRAMEWORK-UNIT.slice    the limits and counters
+//	      └─ tasklet-UNIT-PID.scope       the processes
+package systemd
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/dbus"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/launcher"
+	"tasklet/runtime"
+)
+
+const (
+	sliceSuffix = ".slice"
+	// noParent stands in a slice's name for the parent of a unit that has none.
+	noParent = "none"
+	// listTimeout is all that recovery waits for a systemd that does not answer.
+	listTimeout = 2 * time.Second
+)
+
+var rootStem = regexp.MustCompile(`^[A-Za-z0-9]\w{0,39}(-\w{1,40}){0,2}$`)
+
+// Stem returns a root slice's name without ".slice".
+func Stem(root string) (string, error) {
+	stem := strings.TrimSuffix(strings.TrimPrefix(root, "/"), sliceSuffix)
+	if !rootStem.MatchString(stem) {
+		return "", fmt.Errorf("with the systemd driver the cgroup root is a slice, such as tasklet.slice, not %q", root)
+	}
+	return stem, nil
+}
+
+// SlicePath is the cgroup of the slice with a Stem. It follows systemd's rule that each dash in a name is a level.
+func SlicePath(stem string) string {
+	var parent string
+	if dash := strings.LastIndexByte(stem, '-'); dash >= 0 {
+		parent = SlicePath(stem[:dash])
+	}
+	return parent + "/" + stem + sliceSuffix
+}
+
+// Driver implements driver.Driver.
+type Driver struct {
+	bus  *bus
+	stem string
+	root cgroup.Root
+	// parents is read-locked to add a task's slice, and locked to remove a framework's.
+	parents sync.RWMutex
+}
+
+// New returns the driver for the root slice with that Stem.
+func New(stem string) (*Driver, error) {
+	root, err := cgroup.Resolve(SlicePath(stem))
+	return &Driver{bus: newBus(), stem: stem, root: root}, err
+}
+
+// Root is the cgroup of the root slice.
+func (d *Driver) Root() cgroup.Group { return d.root.Group }
+
+// Workload implements driver.Driver.
+func (d *Driver) Workload(def runtime.Definition) string {
+	parent := d.stem + "-" + cmp.Or(string(def.Parent), noParent)
+	return path.Join(d.root.Name, parent+sliceSuffix, parent+"-"+string(def.ID)+sliceSuffix)
+}
+
+// parse reads the name of a task's slice.
+func (d *Driver) parse(slice string) (runtime.Definition, bool) {
+	rest, ours := strings.CutPrefix(slice, d.stem+"-")
+	parent, id, _ := strings.Cut(strings.TrimSuffix(rest, sliceSuffix), "-")
+	def := runtime.Definition{ID: runtime.ID(id), Parent: runtime.ID(parent)}
+	return def, ours && def.ID.Valid() && (def.Parent.Valid() || parent == noParent)
+}
+
+// Workloads implements driver.Driver. A unit can outlive its cgroup and a
+// cgroup its unit, so it lists both.
+func (d *Driver) Workloads(ctx context.Context) (map[runtime.ID]string, error) {
+	slices, err := d.slicesWithCgroups()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	if err := d.bus.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		units, err := conn.ListUnitsByPatternsContext(ctx, []string{"active"}, []string{d.stem + "-*-*" + sliceSuffix})
+		for _, unit := range units {
+			slices = append(slices, unit.Name)
+		}
+		return err
+	}); err != nil {
+		slog.Warn("listing only the cgroups", "error", err)
+	}
+	found := map[runtime.ID]string{}
+	for _, slice := range slices {
+		if def, ok := d.parse(slice); ok {
+			found[def.ID] = d.Workload(def)
+		}
+	}
+	return found, nil
+}
+
+func (d *Driver) slicesWithCgroups() ([]string, error) {
+	parents, err := cgroup.Children(d.root.Home)
+	var all []string
+	for _, parent := range parents {
+		children, childErr := cgroup.Children(path.Join(d.root.Home, parent))
+		all, err = append(all, children...), cmp.Or(err, childErr)
+	}
+	return all, err
+}
+
+// Make implements driver.Driver.
+func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, error) {
+	pid, err := req.LauncherPID(ctx)
+	if err != nil {
+		return launcher.Entry{}, err
+	}
+	d.parents.RLock()
+	defer d.parents.RUnlock()
+	slice, parent := path.Base(req.Workload), path.Base(path.Dir(req.Workload))
+	def, _ := d.parse(slice)
+	if !cgroup.Exists(d.root.Home, parent) {
+		err = d.bus.startSlice(ctx, parent, sd.PropDescription(req.Launch.ParentDescription))
+	}
+	if err == nil {
+		err = d.bus.startSlice(ctx, slice, taskProperties(req.Launch)...)
+	}
+	if err == nil {
+		// With the PID in its name, a launch that is resumed gets a scope of its own.
+		err = d.bus.startScope(ctx, fmt.Sprintf("%s-%s-%d.scope", d.stem, def.ID, pid), slice, req.Launch.Description, pid)
+	}
+	if err != nil {
+		return launcher.Entry{}, fmt.Errorf("cannot start %s: %w", slice, err)
+	}
+	group := d.root.Find(req.Workload)
+	if err := checkEnforced(group, req.Launch.Limits); err != nil || group.CPUAcct == group.CPU {
+		return launcher.Entry{}, err
+	}
+	// systemd takes cpu and cpuacct for one mount, and ignores a cpuacct that is apart.
+	return launcher.Entry{TaskFiles: []string{path.Join(group.CPUAcct, "tasks")}}, os.MkdirAll(group.CPUAcct, 0o755)
+}
+
+// Update implements driver.Driver. Written behind systemd's back, a limit would
+// be undone by the next reload.
+func (d *Driver) Update(ctx context.Context, workload string, limits runtime.Limits) error {
+	return d.bus.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		if err := conn.SetUnitPropertiesContext(ctx, path.Base(workload), true, limitProperties(limits)...); err != nil {
+			return err
+		}
+		// systemd writes the cgroup after it has answered, and before its next answer.
+		_, err := conn.ListUnitsByNamesContext(ctx, []string{path.Base(workload)})
+		return err
+	})
+}
+
+// Remove implements driver.Driver. A framework's slice goes with its last task's.
+func (d *Driver) Remove(ctx context.Context, workload string) error {
+	if err := d.removeSlice(ctx, workload); err != nil {
+		return err
+	}
+	parent := path.Dir(workload)
+	if !cgroup.Childless(d.root.Below(parent).Home) {
+		return nil
+	}
+	d.parents.Lock()
+	defer d.parents.Unlock()
+	if !cgroup.Childless(d.root.Below(parent).Home) {
+		return nil
+	}
+	return d.removeSlice(ctx, parent)
+}
+
+func (d *Driver) removeSlice(ctx context.Context, name string) error {
+	if err := d.bus.stop(ctx, path.Base(name)); err != nil {
+		return err
+	}
+	// systemd tries once, and not at all for a unit that it has forgotten.
+	return cgroup.Remove(d.root.Below(name).AllDirs()...)
+}
+
+// PlaceKeeper implements driver.Driver.
+func (d *Driver) PlaceKeeper(ctx context.Context, pid int) error {
+	slice := d.stem + sliceSuffix
+	if err := d.bus.startSlice(ctx, slice, sd.PropDescription("tasklet's tasks")); err != nil {
+		return err
+	}
+	return d.bus.startScope(ctx, fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid), slice, "tasklet's keeper, the parent of its tasks", pid)
+}
+
+// Purge implements driver.Driver.
+func (d *Driver) Purge(ctx context.Context) error { return d.removeSlice(ctx, d.root.Name) }
+
+// Close implements driver.Driver.
+func (d *Driver) Close() { d.bus.close() }
