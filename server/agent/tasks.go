@@ -140,7 +140,9 @@ func (a *Agent) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
 		return nil, status.Error(codes.InvalidArgument, "the page token is not one that this node gave")
 	}
 	size := int(min(cmp.Or(req.GetPageSize(), model.MaxPageTasks), model.MaxPageTasks))
-	wanted := func(frameworkID string) bool { return req.GetFrameworkId() == "" || req.GetFrameworkId() == frameworkID }
+	wanted := func(frameworkID string) bool {
+		return req.GetFrameworkId() == "" || req.GetFrameworkId() == frameworkID
+	}
 
 	// Memory first: a task is in history before it leaves memory.
 	candidates := map[history.Key]*task{}

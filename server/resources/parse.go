@@ -68,9 +68,10 @@ func splitTrimmed(text, separator string) []string {
 }
 
 func between(text, open, closing string) (string, bool) {
-	inner, opened := strings.CutPrefix(text, open)
-	inner, closed := strings.CutSuffix(inner, closing)
-	return inner, opened && closed
+	if !strings.HasPrefix(text, open) || !strings.HasSuffix(text, closing) {
+		return text, false
+	}
+	return text[len(open) : len(text)-len(closing)], true
 }
 
 // canonicalName keeps a slip from becoming a new resource beside a detected one.

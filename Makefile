@@ -1,0 +1,44 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GO_STATIC = CGO_ENABLED=0 go
+GUEST = hack/testbed/guest.sh
+
+.PHONY: build test demo lint generate bench e2e-systemd e2e-vm test-programs clean
+
+build:
+	$(GO_STATIC) build -trimpath -ldflags '-X tasklet/cmd/internal/version.Version=$(VERSION)' -o bin/ ./cmd/...
+
+test: build
+	TASKLET_TEST_BIN=$(CURDIR)/bin go test -count=1 -parallel 4 ./...
+
+demo: build
+	@hack/demo.sh
+
+# Needs golangci-lint, buf and shellcheck.
+lint:
+	go vet ./...
+	GOOS=windows go vet ./...
+	golangci-lint run
+	GOOS=windows golangci-lint run
+	buf lint
+	buf format --diff --exit-code
+	shellcheck .ci/run hack/*.sh hack/testbed/*.sh
+
+generate:
+	buf generate
+
+# The rest need root, and what docs/testing.md lists.
+bench: test-programs
+	TASKLET_TEST_BIN=$(CURDIR)/bin .cache/tests/bench.test -test.bench Node -test.benchtime 1x
+	$(GUEST) ns env TASKLET_TEST_DRIVER=systemd tests/bench.test -test.bench Systemd -test.benchtime 1x
+
+e2e-systemd: test-programs
+	$(GUEST) ns env RUN='$(RUN)' ./suite.sh systemd
+
+e2e-vm: test-programs
+	LAB_TIMEOUT=7200 LAB_MEMORY=4096 $(GUEST) vm env RUN='$(RUN)' ./suite.sh $(or $(DRIVERS),cgroupfs systemd)
+
+test-programs: build
+	$(GO_STATIC) test -c -trimpath -o .cache/tests/ ./e2e ./platform_linux/backend ./hack/bench
+
+clean:
+	rm -rf bin .cache

@@ -1,0 +1,83 @@
+package conformance
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	goruntime "runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const puppetFlag = "-puppet"
+
+// Puppet turns the test program into the suite's workload if it was started as
+// one, so that the suite needs no shell. Call it first in TestMain.
+func Puppet() {
+	if len(os.Args) < 2 || os.Args[1] != puppetFlag {
+		return
+	}
+	for _, step := range os.Args[2:] {
+		verb, arg, _ := strings.Cut(step, " ")
+		perform(verb, arg)
+	}
+	os.Exit(0)
+}
+
+func perform(verb, arg string) {
+	number, _ := strconv.Atoi(arg)
+	switch verb {
+	case "say":
+		fmt.Println(arg)
+	case "complain":
+		fmt.Fprintln(os.Stderr, arg)
+	case "env":
+		fmt.Println(os.Getenv(arg))
+	case "exit":
+		os.Exit(number)
+	case "await": // a file in the sandbox
+		for _, err := os.Stat(arg); err != nil; _, err = os.Stat(arg) {
+			time.Sleep(10 * time.Millisecond)
+		}
+	case "trap": // and exit with the number, or carry on if it is negative
+		stops := make(chan os.Signal, 1)
+		signal.Notify(stops, syscall.SIGTERM, os.Interrupt)
+		go func() {
+			<-stops
+			if fmt.Println("trapped"); number >= 0 {
+				os.Exit(number)
+			}
+		}()
+	case "fork", "detach":
+		child := exec.Command(os.Args[0], puppetFlag, arg)
+		if verb == "detach" {
+			child.SysProcAttr = detached()
+		}
+		if child.Start() == nil {
+			fmt.Println("child", child.Process.Pid)
+		}
+	case "eat": // MiB
+		hoard = make([]byte, number<<20)
+		for i := 0; i < len(hoard); i += 4096 {
+			hoard[i] = 1
+		}
+	case "spin":
+		for {
+			goruntime.Gosched()
+		}
+	case "threads":
+		for range number {
+			go func() {
+				goruntime.LockOSThread()
+				time.Sleep(time.Hour)
+			}()
+		}
+	case "sleep":
+		time.Sleep(time.Hour)
+	}
+}
+
+var hoard []byte
