@@ -31,6 +31,8 @@ const (
 	DefaultPatience = 30 * time.Second
 
 	maxResponseBytes = 64 << 20
+	// windowBytes is fixed, which spares each call a ping.
+	windowBytes = 1 << 20
 )
 
 // Options tune a Client. The zero value is fine.
@@ -72,6 +74,7 @@ func New(endpoint string, options Options) (*Client, error) {
 			MinConnectTimeout: DefaultPatience,
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxResponseBytes)),
+		grpc.WithStaticStreamWindowSize(windowBytes), grpc.WithStaticConnWindowSize(windowBytes),
 		grpc.WithUnaryInterceptor(c.intercept),
 	)
 	if err != nil {

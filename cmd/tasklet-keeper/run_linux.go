@@ -2,10 +2,18 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"tasklet/platform_linux/launcher"
 	"tasklet/platform_linux/reaper"
 )
+
+// The launcher needs main to stay on the main thread.
+func init() {
+	if os.Args[0] == launcher.Name {
+		runtime.LockOSThread()
+	}
+}
 
 func run() error {
 	if os.Args[0] == launcher.Name {

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -117,25 +116,25 @@ func (n *node) recover(times *samples, want int) {
 	})
 }
 
-func forkAndExec(b *testing.B, times *samples) {
-	var pid int
-	var err error
-	times.time(func() { pid, err = syscall.ForkExec(idle[0], idle, nil) })
-	require.NoError(b, err)
-	require.NoError(b, syscall.Kill(pid, syscall.SIGKILL))
-	_, err = syscall.Wait4(pid, nil, 0, nil)
-	require.NoError(b, err)
+// forkAndExec times the least that a Go program does to run another: until the
+// exec has succeeded, and until that program, which does nothing, has exited.
+func forkAndExec(b *testing.B, started, exited *samples) {
+	command := exec.Command("/bin/true")
+	exited.time(func() {
+		started.time(func() { require.NoError(b, command.Start()) })
+		require.NoError(b, command.Wait())
+	})
 }
 
 func BenchmarkNode(b *testing.B) {
 	const rounds, perRound = 10, 200
 	n := newNode(b)
 	empty := n.pssKiB()
-	var bare, launches samples
+	var started, exited, launches samples
 	for range rounds {
 		time.Sleep(100 * time.Millisecond) // so that the peer has the machine to itself
 		for range perRound / 4 {
-			forkAndExec(b, &bare)
+			forkAndExec(b, &started, &exited)
 		}
 		for range perRound {
 			n.launch(&launches)
@@ -154,7 +153,8 @@ func BenchmarkNode(b *testing.B) {
 	}
 
 	fmt.Printf("\n%d tasks, driver %s\n", tasks, n.Driver)
-	report("launch until running / bare fork and exec", fmt.Sprintf("%v / %v", launches, bare), launches.ms(50)/bare.ms(50), 10, "x")
+	report("launch / bare fork and exec, until exit", fmt.Sprintf("%v / %v", launches, exited), launches.ms(50)/exited.ms(50), 10, "x")
+	report("launch / bare fork and exec, until exec", fmt.Sprintf("%v / %v", launches, started), launches.ms(50)/started.ms(50), 10, "x")
 	report("PSS of daemon and keeper for each idle task", fmt.Sprintf("%.1f MiB empty, %.1f MiB full", empty/1024, full/1024), (full-empty)/tasks, 64, "KiB")
 	report("recovery, daemon killed", "slowest of 5", alone.ms(99), 1000, "ms")
 	report("recovery, daemon and keeper killed", "slowest of 5", both.ms(99), 1000, "ms")

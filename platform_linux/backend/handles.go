@@ -25,17 +25,29 @@ func (h *handles) alive(rec record.Record) bool {
 	if rec.Process == nil {
 		return false
 	}
+	if alive, held := h.poll(rec.ID); held {
+		return alive
+	}
+	handle, _, err := proc.Open(rec.Process.PID, rec.Process.Birth)
+	if err != nil {
+		return !errors.Is(err, proc.ErrGone)
+	}
+	alive := !handle.Exited()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	handle, ok := h.byUnit[rec.ID]
-	if !ok {
-		var err error
-		if handle, _, err = proc.Open(rec.Process.PID, rec.Process.Birth); err != nil {
-			return !errors.Is(err, proc.ErrGone)
-		}
+	if _, held := h.byUnit[rec.ID]; held {
+		handle.Close()
+	} else {
 		h.byUnit[rec.ID] = handle
 	}
-	return !handle.Exited()
+	return alive
+}
+
+func (h *handles) poll(id runtime.ID) (alive, held bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	handle, held := h.byUnit[id]
+	return held && !handle.Exited(), held
 }
 
 func (h *handles) kill(id runtime.ID) error {

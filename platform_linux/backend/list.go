@@ -5,17 +5,24 @@ package backend
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"tasklet/runtime"
 	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
 
-// adoptTimeout is all that a listing waits for a keeper that does not answer.
-const adoptTimeout = time.Second
+const (
+	// adoptTimeout is all that a listing waits for a keeper that does not answer.
+	adoptTimeout = time.Second
+	listReaders  = 4
+)
 
 // listing is one pass over the OS's objects.
 type listing struct {
@@ -39,27 +46,28 @@ func (b *Backend) List(ctx context.Context) ([]runtime.Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	all := make(map[runtime.ID]bool, len(ids))
-	for _, id := range ids {
-		all[id] = true
-	}
-	for id := range workloads {
-		all[id] = true
-	}
+	ids = slices.AppendSeq(ids, maps.Keys(workloads))
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
 
 	adopting, cancel := context.WithTimeout(ctx, adoptTimeout)
 	defer cancel()
-	units := make([]runtime.Unit, 0, len(all))
-	for id := range all {
-		unit, err := l.inspect(adopting, id)
-		if errors.Is(err, runtime.ErrNotFound) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		units = append(units, unit)
+	units := make([]runtime.Unit, len(ids))
+	var readers errgroup.Group
+	for reader := range listReaders {
+		readers.Go(func() error {
+			for i := reader; i < len(ids); i += listReaders {
+				if unit, err := l.inspect(adopting, ids[i]); err == nil {
+					units[i] = unit
+				} else if !errors.Is(err, runtime.ErrNotFound) {
+					return err
+				}
+			}
+			return nil
+		})
 	}
-	return units, nil
+	err = readers.Wait()
+	return slices.DeleteFunc(units, func(unit runtime.Unit) bool { return unit.ID == "" }), err
 }
 
 // Inspect implements runtime.Runtime.

@@ -61,6 +61,7 @@ type Config struct {
 // Open locks the instance, making it if need be, and connects to its keeper.
 func Open(ctx context.Context, config Config) (*Backend, error) {
 	b := &Backend{hints: make(chan runtime.Hint, maxHints), handles: handles{byUnit: map[runtime.ID]proc.Handle{}}}
+	go proc.GrowDescriptorTable()
 	if err := b.open(ctx, config); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}

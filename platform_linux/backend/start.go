@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/moby/sys/user"
 	"golang.org/x/sys/unix"
@@ -76,7 +77,10 @@ func (b *Backend) prepare(ctx context.Context, req driver.Request) (json.RawMess
 	if launch.Shell != "" {
 		plan.Program, plan.Argv = "/bin/sh", []string{"sh", "-c", launch.Shell}
 	}
-	account, err := lookUp(launch.User)
+	account, err := ownAccount()
+	if launch.User != "" {
+		account, err = lookUp(launch.User)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -94,6 +98,8 @@ func (b *Backend) prepare(ctx context.Context, req driver.Request) (json.RawMess
 	}
 	return json.Marshal(plan)
 }
+
+var ownAccount = sync.OnceValues(func() (*user.ExecUser, error) { return lookUp("") })
 
 func lookUp(name string) (*user.ExecUser, error) {
 	defaults := &user.ExecUser{Uid: os.Geteuid(), Gid: os.Getegid(), Home: "/"}

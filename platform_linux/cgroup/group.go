@@ -58,15 +58,20 @@ func Gone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV)
 }
 
-// Write sets a control file, which it never creates.
+// Write sets a control file, which it never creates. It avoids os.File,
+// which would register the file with the poller.
 func Write(dir, file, value string) error {
-	f, err := os.OpenFile(path.Join(dir, file), os.O_WRONLY, 0)
-	if err != nil {
-		return err
+	fd, err := unix.Open(dir+"/"+file, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		for _, err = unix.Write(fd, []byte(value)); errors.Is(err, unix.EINTR); {
+			_, err = unix.Write(fd, []byte(value))
+		}
+		_ = unix.Close(fd)
 	}
-	defer f.Close()
-	_, err = f.WriteString(value)
-	return err
+	if err != nil {
+		return &fs.PathError{Op: "write", Path: dir + "/" + file, Err: err}
+	}
+	return nil
 }
 
 // Children names the cgroups directly beneath dir: none if it is gone.

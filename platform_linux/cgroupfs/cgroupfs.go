@@ -56,6 +56,9 @@ func delegate(dir string) error {
 
 func makeDirs(dirs []string) error {
 	for _, dir := range dirs {
+		if os.Mkdir(dir, 0o755) == nil { // as is usual, and saves looking first
+			continue
+		}
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
@@ -84,32 +87,26 @@ func (d *Driver) Workloads(context.Context) (map[runtime.ID]string, error) {
 }
 
 // Make implements driver.Driver.
-func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, error) {
-	group := d.root.Find(req.Workload)
+func (d *Driver) Make(_ context.Context, req driver.Request) (launcher.Entry, error) {
+	group, limits := d.root.Find(req.Workload), req.Launch.Limits
 	var entry launcher.Entry
-	if group.Unified {
+	switch {
+	case group.Unified:
 		entry.CloneInto = group.Memory
-	} else {
-		for _, dir := range group.Dirs() {
-			entry.TaskFiles = append(entry.TaskFiles, path.Join(dir, "tasks"))
-		}
+	case limits.Processes > 0: // a thread that forks there would count against it
+		entry.Enter = group.Dirs()
+	default:
+		entry.Enter, entry.Return = group.Dirs(), d.root.Child(keeperGroup).Dirs()
 	}
 	if err := makeDirs(group.Dirs()); err != nil {
 		return entry, err
 	}
-	return entry, d.Update(ctx, req.Workload, req.Launch.Limits)
+	return entry, setNewLimits(group, limits)
 }
 
 // Update implements driver.Driver.
 func (d *Driver) Update(_ context.Context, workload string, limits runtime.Limits) error {
-	set := setV1
-	if d.root.Unified {
-		set = setV2
-	}
-	if err := set(d.root.Find(workload), limits); err != nil {
-		return fmt.Errorf("cannot set the limits: %w", err)
-	}
-	return nil
+	return replaceLimits(d.root.Find(workload), limits)
 }
 
 // Remove implements driver.Driver.

@@ -3,14 +3,12 @@
 package cgroupfs
 
 import (
-	"cmp"
 	"errors"
-	"math"
+	"fmt"
+	"io/fs"
+	"slices"
 	"strconv"
 
-	"github.com/containerd/cgroups/v3/cgroup1"
-	"github.com/containerd/cgroups/v3/cgroup2"
-	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
@@ -18,69 +16,79 @@ import (
 	"tasklet/runtime"
 )
 
-// unlimitedBytes is stored by the kernel as "no limit", on v1 and v2 alike.
-const unlimitedBytes = math.MaxInt64
-
-// setV1 denies swap where the kernel accounts for it, as does setV2: a task
-// at its limit would otherwise crawl instead of ending.
-func setV1(group cgroup.Group, limits runtime.Limits) error {
-	const sharesPerCPU, minShares, maxShares = 1024, 2, 262_144
-	shares := cmp.Or(limits.MilliCPURequest, 1000) * sharesPerCPU / 1000
-	resources := &specs.LinuxResources{
-		CPU: &specs.LinuxCPU{
-			Shares: new(uint64(min(max(shares, minShares), maxShares))),
-			Quota:  new(cmp.Or(driver.CPUQuotaMicros(limits), -1)), // the period's default is ours
-		},
-		Memory: &specs.LinuxMemory{
-			Limit:       new(cmp.Or(limits.MemoryLimitBytes, unlimitedBytes)),
-			Reservation: new(cmp.Or(limits.MemoryRequestBytes, unlimitedBytes)),
-		},
-	}
-	if cgroup.Exists(group.Memory, "memory.memsw.limit_in_bytes") {
-		resources.Memory.Swap = resources.Memory.Limit
-	}
-	processes := "max" // which the library cannot write
-	if limits.Processes > 0 {
-		processes = strconv.FormatInt(limits.Processes, 10)
-	}
-	memory, memoryPath := cgroup1.NewMemory("/"), cgroup.ForLibrary(group.Memory)
-	err := memory.Create(memoryPath, resources)
-	if errors.Is(err, unix.EINVAL) { // to raise the limit, that with swap must go first
-		swapOnly := &specs.LinuxResources{Memory: &specs.LinuxMemory{Swap: resources.Memory.Swap}}
-		err = cmp.Or(memory.Create(memoryPath, swapOnly), memory.Create(memoryPath, resources))
-	}
-	return errors.Join(
-		err,
-		cgroup1.NewCpu("/").Update(cgroup.ForLibrary(group.CPU), resources),
-		cgroup.Write(group.Pids, "pids.max", processes),
-	)
+// setting is one control file's value. They are written here and not through
+// containerd/cgroups, which cannot lift a process limit or raise a v1 memory
+// limit, and spends more on opening each file than the kernel does on the write.
+type setting struct {
+	dir, file string
+	// value is 0 for what a new cgroup has, which is written as unset.
+	value int64
+	unset string
+	// optional marks a file that the kernel may have been built without.
+	optional bool
 }
 
-func setV2(group cgroup.Group, limits runtime.Limits) error {
-	var quota *int64
-	if micros := driver.CPUQuotaMicros(limits); micros > 0 {
-		quota = &micros
-	}
-	resources := &cgroup2.Resources{
-		CPU: &cgroup2.CPU{
-			Weight: new(driver.CPUWeight(limits)),
-			Max:    cgroup2.NewCPUMax(quota, new(uint64(driver.CPUPeriodMicros))),
-		},
-		Memory: &cgroup2.Memory{
-			Max: new(cmp.Or(limits.MemoryLimitBytes, unlimitedBytes)),
-			Low: &limits.MemoryRequestBytes,
-		},
-		Pids: &cgroup2.Pids{Max: cmp.Or(limits.Processes, -1)},
-	}
-	if cgroup.Exists(group.Memory, "memory.swap.max") {
-		resources.Memory.Swap = new(int64(unlimitedBytes))
+// settings denies swap to a task with a memory limit, which would otherwise
+// crawl at that limit instead of ending.
+func settings(g cgroup.Group, limits runtime.Limits) []setting {
+	processes := setting{dir: g.Pids, file: "pids.max", value: limits.Processes, unset: "max"}
+	if g.Unified {
+		swap := setting{dir: g.Memory, file: "memory.swap.max", unset: "max", optional: true}
 		if limits.MemoryLimitBytes > 0 {
-			*resources.Memory.Swap = 0
+			swap.value = 1 // less than a page, so none
+		}
+		return []setting{
+			{dir: g.CPU, file: "cpu.weight", value: int64(driver.CPUWeight(limits))},
+			{dir: g.CPU, file: "cpu.max", value: quotaMicros(limits), unset: "max"},
+			{dir: g.Memory, file: "memory.low", value: limits.MemoryRequestBytes, unset: "0"},
+			{dir: g.Memory, file: "memory.max", value: limits.MemoryLimitBytes, unset: "max"},
+			swap, processes,
 		}
 	}
-	manager, err := cgroup2.Load("/", cgroup2.WithMountpoint(group.Memory))
-	if err != nil {
-		return err
+	const sharesPerCPU, maxShares = 1024, 262_144
+	return []setting{
+		// The kernel raises too few shares to its least.
+		{dir: g.CPU, file: "cpu.shares", value: min(limits.MilliCPURequest*sharesPerCPU/1000, maxShares), unset: "1024"},
+		{dir: g.CPU, file: "cpu.cfs_quota_us", value: quotaMicros(limits), unset: "-1"},
+		{dir: g.Memory, file: "memory.soft_limit_in_bytes", value: limits.MemoryRequestBytes, unset: "-1"},
+		{dir: g.Memory, file: "memory.limit_in_bytes", value: limits.MemoryLimitBytes, unset: "-1"},
+		{dir: g.Memory, file: "memory.memsw.limit_in_bytes", value: limits.MemoryLimitBytes, unset: "-1", optional: true},
+		processes,
 	}
-	return manager.Update(resources)
+}
+
+// quotaMicros is for the kernel's period of 100 ms, and no less than it takes.
+func quotaMicros(limits runtime.Limits) int64 {
+	if limits.MilliCPULimit == 0 {
+		return 0
+	}
+	return max(limits.MilliCPULimit*100, 1000)
+}
+
+// setNewLimits skips what a new cgroup has anyway.
+func setNewLimits(g cgroup.Group, limits runtime.Limits) error {
+	return write(slices.DeleteFunc(settings(g, limits), func(s setting) bool { return s.value == 0 }))
+}
+
+func replaceLimits(g cgroup.Group, limits runtime.Limits) error {
+	all := settings(g, limits)
+	err := write(all)
+	if errors.Is(err, unix.EINVAL) { // to raise a v1 memory limit, that with swap must go first
+		slices.Reverse(all)
+		err = write(all)
+	}
+	return err
+}
+
+func write(settings []setting) error {
+	for _, s := range settings {
+		text := s.unset
+		if s.value != 0 {
+			text = strconv.FormatInt(s.value, 10)
+		}
+		if err := cgroup.Write(s.dir, s.file, text); err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
+			return fmt.Errorf("cannot set a limit to %s: %w", text, err)
+		}
+	}
+	return nil
 }

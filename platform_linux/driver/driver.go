@@ -42,9 +42,6 @@ type Request struct {
 	LauncherPID func(context.Context) (int, error)
 }
 
-// CPUPeriodMicros is the period of every CPU cap.
-const CPUPeriodMicros = 100_000
-
 // CPUWeight is the cgroup v2 weight for a request: 100 a CPU, and the kernel's
 // default without one.
 func CPUWeight(limits runtime.Limits) uint64 {
@@ -52,13 +49,4 @@ func CPUWeight(limits runtime.Limits) uint64 {
 		return 100
 	}
 	return uint64(min(max(limits.MilliCPURequest/10, 1), 10_000))
-}
-
-// CPUQuotaMicros is the time in a period that a cap allows, and 0 without one.
-// The kernel takes no less than a millisecond.
-func CPUQuotaMicros(limits runtime.Limits) int64 {
-	if limits.MilliCPULimit == 0 {
-		return 0
-	}
-	return max(limits.MilliCPULimit*(CPUPeriodMicros/1000), 1000)
 }

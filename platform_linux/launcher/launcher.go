@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package launcher is the helper process that turns into a task. It does all
+// Package launcher is the helper process that starts a task. It does all
 // that could stall or be charged to the task, so that the keeper never does.
 package launcher
 
@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -18,6 +17,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/cgroup"
 )
 
 const (
@@ -43,15 +44,22 @@ type Plan struct {
 	OOMScore int      `json:"oomScore"`
 }
 
-// Entry is the way into a workload. It is empty if the launcher has been put
-// there already. Neither way uses cgroup.procs, which waits about 10 ms.
+// Entry is the way into a workload. None uses cgroup.procs, which waits about
+// 10 ms. With no field set, the launcher has been put there already.
 type Entry struct {
-	// TaskFiles are v1 `tasks` files, for the thread that executes the program.
-	TaskFiles []string `json:"taskFiles,omitempty"`
-	// CloneInto is a v2 cgroup. The program then runs in a child born there,
-	// which passes to the keeper when the launcher exits.
+	// Enter has v1 cgroups for the launching thread to move into.
+	Enter []string `json:"enter,omitempty"`
+	// Return has the launcher's own v1 cgroups. With them it forks the
+	// task as the keeper's child, returns, and serves again: starting a Go
+	// program costs more than all the rest of a launch.
+	Return []string `json:"return,omitempty"`
+	// CloneInto is a v2 cgroup for a child to be born in. Go cannot make that
+	// child the keeper's at once, so it passes to the keeper when the launcher exits.
 	CloneInto string `json:"cloneInto,omitempty"`
 }
+
+// Forks is false if the launcher itself becomes the task.
+func (e Entry) Forks() bool { return len(e.Return) > 0 || e.CloneInto != "" }
 
 // User is whom a task runs as.
 type User struct {
@@ -64,31 +72,51 @@ type User struct {
 type Report struct {
 	Error string `json:"error,omitempty"`
 	Child int    `json:"child,omitempty"`
+	// Reusable says that it waits for another plan.
+	Reusable bool `json:"reusable,omitempty"`
 }
 
-// Main waits for a plan and carries it out. It does not return.
+// Main carries out plans until the keeper hangs up. It does not return. The
+// caller must be locked to the main thread since init, which keeps that thread
+// out of tasks' cgroups: the launcher's memory is charged to wherever it is.
 func Main() {
-	goruntime.LockOSThread()
 	syscall.CloseOnExec(SocketFD)
-	socket := os.NewFile(SocketFD, "keeper")
-	var plan Plan
+	go serve(os.NewFile(SocketFD, "keeper"))
+	select {}
+}
+
+func serve(socket *os.File) {
+	goruntime.LockOSThread()
 	// One byte says that Go has started: its threads might not fit a task's limits.
 	_, _ = socket.Write([]byte{'\n'})
-	if json.NewDecoder(socket).Decode(&plan) == nil {
+	home := openCgroups{}
+	for plans, reports := json.NewDecoder(socket), json.NewEncoder(socket); ; {
+		var plan Plan
+		if plans.Decode(&plan) != nil {
+			os.Exit(failureCode)
+		}
 		child, err := run(plan)
 		report := Report{Child: child}
 		if err != nil {
 			report.Error = err.Error()
 		}
-		_ = json.NewEncoder(socket).Encode(report)
-		// Until the keeper has noted the child, nobody must be able to reap it.
-		_, _ = io.Copy(io.Discard, socket)
+		// Before the report, or a kill of the task could take the launcher too.
+		report.Reusable = len(plan.Entry.Return) > 0 && home.reenter(plan.Entry.Return) == nil && os.Chdir("/") == nil
+		_ = reports.Encode(report)
 	}
-	os.Exit(failureCode)
 }
 
 func run(plan Plan) (child int, err error) {
-	if err := errors.Join(redirect(plan.Stdout, 1), redirect(plan.Stderr, 2), os.Chdir(plan.Dir)); err != nil {
+	stdio := []uintptr{0}
+	for _, path := range []string{plan.Stdout, plan.Stderr} {
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_APPEND|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return 0, &fs.PathError{Op: "open", Path: path, Err: err}
+		}
+		defer unix.Close(fd)
+		stdio = append(stdio, uintptr(fd))
+	}
+	if err := os.Chdir(plan.Dir); err != nil {
 		return 0, err
 	}
 	program, err := find(plan)
@@ -96,14 +124,16 @@ func run(plan Plan) (child int, err error) {
 		return 0, err
 	}
 	// Without CAP_SYS_RESOURCE a score cannot be lowered; the task then keeps ours.
-	err = os.WriteFile("/proc/self/oom_score_adj", []byte(strconv.Itoa(plan.OOMScore)), 0)
-	if err != nil && !errors.Is(err, fs.ErrPermission) {
+	if err := cgroup.Write("/proc/self", "oom_score_adj", strconv.Itoa(plan.OOMScore)); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return 0, err
 	}
-	if plan.Entry.CloneInto != "" {
-		child, err = fork(plan, program)
+	if err := enter(plan.Entry.Enter); err != nil {
+		return 0, err
+	}
+	if plan.Entry.Forks() {
+		child, err = fork(plan, program, stdio)
 	} else {
-		err = become(plan, program)
+		err = become(plan, program, stdio)
 	}
 	if err != nil {
 		return 0, fmt.Errorf("cannot run %q: %w%s", plan.Program, err, explain(err))
@@ -111,12 +141,32 @@ func run(plan Plan) (child int, err error) {
 	return child, nil
 }
 
-func redirect(path string, target int) error {
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_APPEND|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return &fs.PathError{Op: "open", Path: path, Err: err}
+func enter(cgroups []string) error {
+	for _, dir := range cgroups {
+		if err := cgroup.Write(dir, "tasks", "0"); err != nil {
+			return err
+		}
 	}
-	return unix.Dup3(fd, target, 0)
+	return nil
+}
+
+// openCgroups keeps the `tasks` files open that each launch writes to.
+type openCgroups map[string]int
+
+func (open openCgroups) reenter(cgroups []string) error {
+	for _, dir := range cgroups {
+		if _, ok := open[dir]; !ok {
+			fd, err := unix.Open(dir+"/tasks", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+			if err != nil {
+				return err
+			}
+			open[dir] = fd
+		}
+		if _, err := unix.Write(open[dir], []byte("0")); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // find looks the program up as the task's shell would.
@@ -137,11 +187,9 @@ func find(plan Plan) (string, error) {
 	}
 }
 
-func become(plan Plan, program string) error {
-	for _, file := range plan.Entry.TaskFiles {
-		if err := os.WriteFile(file, []byte("0"), 0); err != nil {
-			return err
-		}
+func become(plan Plan, program string, stdio []uintptr) error {
+	if err := errors.Join(unix.Dup3(int(stdio[1]), 1, 0), unix.Dup3(int(stdio[2]), 2, 0)); err != nil {
+		return err
 	}
 	if u := plan.User; u != nil {
 		if err := errors.Join(syscall.Setgroups(u.Groups), syscall.Setgid(u.GID), syscall.Setuid(u.UID)); err != nil {
@@ -151,20 +199,23 @@ func become(plan Plan, program string) error {
 	return syscall.Exec(program, plan.Argv, plan.Env)
 }
 
-func fork(plan Plan, program string) (int, error) {
-	cgroup, err := os.Open(plan.Entry.CloneInto)
-	if err != nil {
-		return 0, err
+func fork(plan Plan, program string, stdio []uintptr) (int, error) {
+	sys := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_PARENT}
+	if plan.Entry.CloneInto != "" {
+		dir, err := os.Open(plan.Entry.CloneInto)
+		if err != nil {
+			return 0, err
+		}
+		defer dir.Close()
+		sys = &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(dir.Fd())}
 	}
-	defer cgroup.Close()
-	sys := &syscall.SysProcAttr{Setsid: true, UseCgroupFD: true, CgroupFD: int(cgroup.Fd())}
 	if u := plan.User; u != nil {
 		sys.Credential = &syscall.Credential{Uid: uint32(u.UID), Gid: uint32(u.GID)}
 		for _, group := range u.Groups {
 			sys.Credential.Groups = append(sys.Credential.Groups, uint32(group))
 		}
 	}
-	return syscall.ForkExec(program, plan.Argv, &syscall.ProcAttr{Env: plan.Env, Files: []uintptr{0, 1, 2}, Sys: sys})
+	return syscall.ForkExec(program, plan.Argv, &syscall.ProcAttr{Env: plan.Env, Files: stdio, Sys: sys})
 }
 
 // explain adds the likely cause to those errors of execve that mislead.

@@ -117,6 +117,15 @@ func (h Handle) Status(pid int, birth uint64) (status unix.WaitStatus, known boo
 	return unix.WaitStatus(info.Exit_code), true
 }
 
+// GrowDescriptorTable makes room for thousands of handles at once. In a process
+// with threads, each doubling of the table waits for an RCU grace period.
+func GrowDescriptorTable() {
+	const wanted = 16383
+	if fd, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, wanted); err == nil {
+		_ = unix.Close(fd)
+	}
+}
+
 // InGroup returns the processes of a process group.
 func InGroup(group int) ([]Stat, error) {
 	entries, err := os.ReadDir("/proc")

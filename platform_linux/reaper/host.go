@@ -41,6 +41,8 @@ type host struct {
 
 	mu       sync.Mutex
 	children map[int]*process
+	// leases has the launches under way.
+	leases map[*lease]bool
 	// polled has each process under its handle and its OOM alarm.
 	polled map[int]*process
 }
@@ -74,7 +76,7 @@ func newHost(boot Boot, memory *record.Memory) (*host, error) {
 	}
 	return &host{
 		boot: boot, memory: memory, epoll: epoll, spares: make(chan *child, spareLaunchers),
-		children: map[int]*process{}, polled: map[int]*process{},
+		children: map[int]*process{}, leases: map[*lease]bool{}, polled: map[int]*process{},
 	}, nil
 }
 
@@ -161,15 +163,7 @@ func (h *host) arm(p *process) error {
 		}
 	}
 	if group, ok := h.group(p); ok {
-		alarm, events, err := group.OOMAlarm()
-		if err == nil {
-			p.alarm = alarm
-			err = h.addPolled(p, alarm, events)
-		}
-		if err != nil && !cgroup.Gone(err) {
-			slog.Warn("an OOM kill will be noticed only when the main process exits", "unit", p.unit, "error", err)
-		}
-		h.suspectOOM(p, 0) // there may have been one before the alarm was set
+		go h.armOOM(p, group)
 	}
 	return nil
 }
@@ -220,6 +214,10 @@ func (h *host) reapOne() (more bool) {
 	watched := p != nil && p.ended != nil
 	if p != nil {
 		p.exited, p.status = true, status
+	} else {
+		for l := range h.leases {
+			l.strays[pid] = status
+		}
 	}
 	if watched {
 		h.forget(p)

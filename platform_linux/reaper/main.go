@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/proc"
 	"tasklet/platform_linux/xattr"
 	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
@@ -33,6 +34,7 @@ func Main() error {
 	if err != nil {
 		return err
 	}
+	go proc.GrowDescriptorTable()
 	ignoreNoSignal()
 	unix.Umask(0o022)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("-999"), 0) // needs CAP_SYS_RESOURCE

@@ -2,7 +2,14 @@
 
 package reaper
 
-import "time"
+import (
+	"log/slog"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/cgroup"
+)
 
 const (
 	// alarmLead is how long after an alarm a kill may be counted: on v1 the
@@ -10,6 +17,24 @@ const (
 	alarmLead = 5 * time.Second
 	oomPoll   = 50 * time.Millisecond
 )
+
+func (h *host) armOOM(p *process, group cgroup.Group) {
+	alarm, events, err := group.OOMAlarm()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if p.exited {
+		_ = unix.Close(alarm)
+		return
+	}
+	if err == nil {
+		p.alarm = alarm
+		err = h.addPolled(p, alarm, events)
+	}
+	if err != nil && !cgroup.Gone(err) {
+		slog.Warn("an OOM kill will be noticed only when the main process exits", "unit", p.unit, "error", err)
+	}
+	h.suspectOOM(p, 0) // there may have been one before the alarm was set
+}
 
 // suspectOOM checks a unit's OOM count now and for a while. If the kernel has
 // killed any of its processes, the rest are killed too: what is left of a task

@@ -154,7 +154,7 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 		return launcher.Entry{}, err
 	}
 	// systemd takes cpu and cpuacct for one mount, and ignores a cpuacct that is apart.
-	return launcher.Entry{TaskFiles: []string{path.Join(group.CPUAcct, "tasks")}}, os.MkdirAll(group.CPUAcct, 0o755)
+	return launcher.Entry{Enter: []string{group.CPUAcct}}, os.MkdirAll(group.CPUAcct, 0o755)
 }
 
 // Update implements driver.Driver. Written behind systemd's back, a limit would

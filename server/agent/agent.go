@@ -54,7 +54,7 @@ type Agent struct {
 	nodeNotes  model.NodeNotes
 	frameworks map[string]*framework
 	units      map[runtime.ID]*task
-	live       map[*task]bool
+	live       liveSet
 	// latest has the last incarnation of each task ID.
 	latest map[history.Key]*task
 	tokens map[tokenKey]*task
@@ -87,7 +87,7 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 		chores:     make(chan struct{}, maxChores),
 		frameworks: map[string]*framework{model.DefaultFramework: newFramework(model.Default())},
 		units:      map[runtime.ID]*task{},
-		live:       map[*task]bool{},
+		live:       liveSet{tasks: map[*task]bool{}},
 		latest:     map[history.Key]*task{},
 		tokens:     map[tokenKey]*task{},
 		debris:     map[runtime.ID]bool{},
@@ -116,7 +116,7 @@ func (a *Agent) Node() *pb.Node {
 	hostname, _ := os.Hostname()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	used := resources.Sum(a.liveRequests)
+	used := a.live.used()
 	none := a.node.Total.Minus(a.node.Total) // so that every resource is named
 	return &pb.Node{
 		Id:             a.node.ID,
@@ -130,16 +130,7 @@ func (a *Agent) Node() *pb.Node {
 		Used:           resources.Sum(slices.Values([]resources.List{none, used})).Proto(),
 		Free:           a.node.Total.Minus(used).Proto(),
 		Attributes:     a.node.Attributes,
-		LiveTasks:      uint32(len(a.live)),
-	}
-}
-
-// liveRequests needs a.mu.
-func (a *Agent) liveRequests(yield func(resources.List) bool) {
-	for t := range a.live {
-		if !yield(t.Request) {
-			return
-		}
+		LiveTasks:      uint32(len(a.live.tasks)),
 	}
 }
 

@@ -60,7 +60,7 @@ func (a *Agent) admit(req *pb.LaunchTaskRequest, request resources.List) (t *tas
 		err = a.checkRoom(frameworkID, spec.GetId())
 	}
 	if err == nil {
-		err = a.node.Admit(spec, request, a.liveRequests)
+		err = a.node.Admit(spec, request, a.live.used())
 	}
 	if err != nil {
 		return nil, false, err
@@ -81,9 +81,9 @@ func (a *Agent) checkRoom(frameworkID, taskID string) error {
 		return status.Errorf(codes.AlreadyExists, "the task %q is still running; kill it or choose another ID", taskID)
 	case old != nil && !old.Settled():
 		return status.Errorf(codes.AlreadyExists, "the task %q has ended, but its last update is not acknowledged; acknowledge it or choose another ID", taskID)
-	case len(a.live) >= model.MaxLiveTasks:
+	case len(a.live.tasks) >= model.MaxLiveTasks:
 		return status.Errorf(codes.ResourceExhausted, "the node has its limit of %d live tasks; wait for some to end", model.MaxLiveTasks)
-	case len(a.units)-len(a.live) >= model.MaxEndedRecords:
+	case len(a.units)-len(a.live.tasks) >= model.MaxEndedRecords:
 		return status.Errorf(codes.ResourceExhausted,
 			"the node has its limit of %d ended tasks on record; acknowledge their updates, or wait for their launch tokens to expire", model.MaxEndedRecords)
 	}

@@ -136,7 +136,7 @@ func (a *Agent) resync() error {
 			listed[unit.ID] = unit.Phase()
 		}
 	}
-	for t := range a.live {
+	for t := range a.live.tasks {
 		if phase, ok := listed[t.Unit]; !ok || phase != t.Phase() {
 			a.doubt(t)
 		}

@@ -39,7 +39,8 @@ func (a *Agent) add(m model.Task, owner *framework) *task {
 		Task: m, key: history.KeyOf(m.Framework, m.Spec.GetId()), owner: owner,
 		started: make(chan struct{}), ended: make(chan struct{}),
 	}
-	a.units[t.Unit], a.live[t], owner.tasks[t] = t, true, true
+	a.units[t.Unit], owner.tasks[t] = t, true
+	a.live.add(t)
 	if old := a.latest[t.key]; old == nil || old.Settled() && (!t.Settled() || t.At.After(old.At)) {
 		a.latest[t.key] = t
 	}
@@ -54,7 +55,7 @@ func (a *Agent) add(m model.Task, owner *framework) *task {
 func (a *Agent) drop(t *task) {
 	t.dropped = true
 	delete(a.units, t.Unit)
-	delete(a.live, t)
+	a.live.remove(t)
 	if a.latest[t.key] == t {
 		delete(a.latest, t.key)
 	}
@@ -77,7 +78,7 @@ func (a *Agent) publish(t *task, before model.Step) {
 	}
 	if before != model.StepEnded && t.Ended() {
 		close(t.ended)
-		delete(a.live, t)
+		a.live.remove(t)
 	}
 	for s := range t.owner.subscribers {
 		s.enqueue(t, before)

@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -23,8 +22,8 @@ type Node struct {
 	Attributes []*pb.Attribute
 }
 
-// Admit decides whether a checked task may run beside the requests of the live ones.
-func (n Node) Admit(spec *pb.TaskSpec, request resources.List, live iter.Seq[resources.List]) error {
+// Admit decides whether a checked task may run beside what is in use.
+func (n Node) Admit(spec *pb.TaskSpec, request, used resources.List) error {
 	for name, value := range spec.GetRequiredAttributes() {
 		required, err := resources.ParseAttribute(name, value)
 		if err != nil {
@@ -34,10 +33,7 @@ func (n Node) Admit(spec *pb.TaskSpec, request resources.List, live iter.Seq[res
 			return status.Errorf(codes.FailedPrecondition, "the node lacks the attribute %.200q", name+":"+value)
 		}
 	}
-	if len(request) == 0 {
-		return nil
-	}
-	free := n.Total.Minus(resources.Sum(live))
+	free := n.Total.Minus(used)
 	if short, ok := free.Lacks(request); ok {
 		return status.Errorf(codes.ResourceExhausted,
 			"no room on the node: the task asks for %.80s %.200s, but %.200s of %.200s is free; ask for less, or wait for tasks to end",

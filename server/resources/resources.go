@@ -65,8 +65,7 @@ func (l List) Get(name string) Resource {
 	return Resource{}
 }
 
-// Sum adds lists up. There is no way to take one out again: what is in use is
-// always summed afresh from the live tasks.
+// Sum adds lists up.
 func Sum(lists iter.Seq[List]) List {
 	var sum List
 	for list := range lists {

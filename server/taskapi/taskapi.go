@@ -17,9 +17,13 @@ import (
 	"tasklet/server/agent"
 )
 
+const windowBytes = 1 << 20
+
 // NewServer returns a server of the Task API, with health and reflection.
 func NewServer(a *agent.Agent) *grpc.Server {
-	server := grpc.NewServer()
+	server := grpc.NewServer(
+		// Fixed windows spare each call a ping, and standing workers the growth of a stack.
+		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes), grpc.NumStreamWorkers(2))
 	pb.RegisterTaskServiceServer(server, &service{agent: a})
 	checks := health.NewServer()
 	checks.SetServingStatus(pb.TaskService_ServiceDesc.ServiceName, healthpb.HealthCheckResponse_SERVING)

@@ -1,0 +1,128 @@
+//go:build linux
+
+package reaper
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/launcher"
+	"tasklet/platform_linux/proc"
+	"tasklet/runtime/record"
+)
+
+// lease is the use of a launcher for one launch. Its fields are guarded by host.mu.
+type lease struct {
+	*child
+	over, killed bool
+	// strays has the unknown children that were reaped during Run: the task may
+	// end before the launcher has reported it.
+	strays map[int]unix.WaitStatus
+}
+
+// Ready implements keeper.Launcher.
+func (l *lease) Ready() (int, error) {
+	if _, err := l.socket.Read(make([]byte, 1)); err != nil {
+		return 0, fmt.Errorf("the launcher died: %w", err)
+	}
+	return l.pid, nil
+}
+
+// Run implements keeper.Launcher.
+func (l *lease) Run(encoded json.RawMessage, claim func(record.Process) error) (record.Process, error) {
+	h := l.host
+	h.mu.Lock()
+	l.strays, h.leases[l] = map[int]unix.WaitStatus{}, true
+	identity := l.process.Process
+	h.mu.Unlock()
+
+	var plan struct {
+		Workload string
+		Entry    launcher.Entry
+	}
+	err := json.Unmarshal(encoded, &plan)
+	if plan.Entry.Forks() {
+		identity = record.Process{}
+	}
+	identity.Workload = plan.Workload
+	if err == nil {
+		err = claim(identity)
+	}
+	var report launcher.Report
+	if err == nil {
+		report, err = l.exchange(encoded)
+	}
+	// Without a child, a launcher that forks was killed, and the claim is all that is known.
+	if report.Child != 0 {
+		identity.PID, identity.Birth = report.Child, l.takeChild(report.Child)
+	}
+
+	h.mu.Lock()
+	delete(h.leases, l)
+	l.over = true
+	reusable := report.Reusable && !l.killed
+	h.mu.Unlock()
+	switch {
+	case reusable:
+		l.rest()
+	case err == nil && !plan.Entry.Forks(): // it is the task now
+		_ = l.socket.Close()
+		go h.addSpare()
+	default:
+		l.retire()
+	}
+	return identity, err
+}
+
+func (l *lease) exchange(plan json.RawMessage) (launcher.Report, error) {
+	var report launcher.Report
+	if _, err := l.socket.Write(plan); err != nil {
+		return report, fmt.Errorf("the launcher died: %w", err)
+	}
+	if err := l.reports.Decode(&report); err != nil && !errors.Is(err, io.EOF) {
+		return report, fmt.Errorf("the launcher died: %w", err)
+	}
+	if report.Error != "" {
+		return report, errors.New(report.Error)
+	}
+	return report, nil
+}
+
+// takeChild notes the task that the launcher forked, and returns its birth.
+func (l *lease) takeChild(pid int) uint64 {
+	h := l.host
+	h.reaping.Lock()
+	defer h.reaping.Unlock()
+	stat, err := proc.ReadStat(pid)
+	p := newProcess(record.Process{PID: pid, Birth: stat.Birth})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if status, reaped := l.strays[pid]; reaped && (err != nil || stat.Parent != os.Getpid() && stat.Parent != l.pid) {
+		p.exited, p.status = true, status
+	}
+	h.children[pid] = p
+	return p.Birth
+}
+
+// Discard implements keeper.Launcher. It spares a launcher that has moved on.
+func (l *lease) Discard() {
+	h := l.host
+	h.mu.Lock()
+	unused := !l.over && !h.leases[l]
+	if !l.over {
+		l.killed, l.over = true, unused
+		if handle, _, err := proc.Open(l.pid, l.process.Birth); err == nil {
+			_ = handle.Signal(unix.SIGKILL)
+			handle.Close()
+		}
+	}
+	h.mu.Unlock()
+	if unused {
+		l.retire()
+	}
+}
