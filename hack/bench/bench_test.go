@@ -162,7 +162,7 @@ func BenchmarkNode(b *testing.B) {
 
 // systemdRun times systemd-run until its command has printed.
 func systemdRun(b *testing.B, times *samples) {
-	command := exec.Command("systemd-run", "--quiet", "--scope", "--property=MemoryMax=32M", "--property=CPUWeight=1", "/bin/echo")
+	command := exec.Command("systemd-run", "--quiet", "--scope", "/bin/echo")
 	output, err := command.StdoutPipe()
 	require.NoError(b, err)
 	times.time(func() {

@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strconv"
+	"sync"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
@@ -50,7 +53,14 @@ func (b *bus) connect(ctx context.Context) (*sd.Conn, error) {
 	defer context.AfterFunc(dialing, hangUp)() // the library's own context is for life
 	var err error
 	b.hangUp = hangUp
-	b.conn, err = sd.NewSystemdConnectionContext(life)
+	// The library asks for two connections, and systemd would send every signal to both.
+	b.conn, err = sd.NewConnection(sync.OnceValues(func() (*dbus.Conn, error) {
+		conn, err := dbus.Dial("unix:path=/run/systemd/private", dbus.WithContext(life))
+		if err != nil {
+			return nil, err
+		}
+		return conn, conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))})
+	}))
 	return b.conn, err
 }
 
@@ -126,21 +136,15 @@ func (b *bus) startSlice(ctx context.Context, name string, properties ...sd.Prop
 }
 
 // startScope returns when the process is in the scope.
-func (b *bus) startScope(ctx context.Context, name, slice, description string, pid int) error {
-	properties := []sd.Property{
-		sd.PropDescription(description),
+func (b *bus) startScope(ctx context.Context, name, slice string, pid int, properties ...sd.Property) error {
+	properties = append(properties,
 		sd.PropSlice(slice),
 		sd.PropPids(uint32(pid)),
-		// With no controller of its own the scope is charged to its slice, which
-		// then counts OOM kills on v1 too. A scope's counts vanish with it.
-		property("CPUAccounting", false),
-		property("MemoryAccounting", false),
-		property("TasksAccounting", false),
 		property("TasksMax", uint64(infinity)),
 		property("CollectMode", "inactive-or-failed"),
 		// By default systemd would stop the scope, and hide the true signal.
 		property("OOMPolicy", "continue"),
-	}
+	)
 	return b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
 		return await(ctx, conn, func(result chan<- string) (int, error) {
 			job, err := conn.StartTransientUnitContext(ctx, name, "replace", properties, result)

@@ -45,13 +45,27 @@ func limitProperties(limits runtime.Limits) []sd.Property {
 	}
 }
 
-func taskProperties(launch runtime.Launch) []sd.Property {
-	return append(limitProperties(launch.Limits),
-		sd.PropDescription(launch.Description),
-		property("CPUAccounting", true),
-		property("MemoryAccounting", true),
-		property("TasksAccounting", true),
-	)
+func described(description string, accounting bool) []sd.Property {
+	return []sd.Property{
+		sd.PropDescription(description),
+		property("CPUAccounting", accounting),
+		property("MemoryAccounting", accounting),
+		property("TasksAccounting", accounting),
+	}
+}
+
+func taskSlice(launch runtime.Launch) []sd.Property {
+	return append(described(launch.Description, true), limitProperties(launch.Limits)...)
+}
+
+// taskScope has no controller, so it is charged to its slice, which then counts
+// OOM kills on v1 too. A scope's own counts vanish with its last process.
+func taskScope(launch runtime.Launch) []sd.Property { return described(launch.Description, false) }
+
+// standing asks for every controller that a task will. Otherwise systemd would
+// move processes all over the tree as the first task came and the last went.
+func standing(description string) []sd.Property {
+	return append(described(description, true), property("CPUWeight", driver.CPUWeight(runtime.Limits{})))
 }
 
 // checkEnforced reads the caps back: systemd only logs one that it cannot set.

@@ -137,14 +137,14 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 	slice, parent := path.Base(req.Workload), path.Base(path.Dir(req.Workload))
 	def, _ := d.parse(slice)
 	if !cgroup.Exists(d.root.Home, parent) {
-		err = d.bus.startSlice(ctx, parent, sd.PropDescription(req.Launch.ParentDescription))
+		err = d.bus.startSlice(ctx, parent, standing(req.Launch.ParentDescription)...)
 	}
 	if err == nil {
-		err = d.bus.startSlice(ctx, slice, taskProperties(req.Launch)...)
+		err = d.bus.startSlice(ctx, slice, taskSlice(req.Launch)...)
 	}
 	if err == nil {
 		// With the PID in its name, a launch that is resumed gets a scope of its own.
-		err = d.bus.startScope(ctx, fmt.Sprintf("%s-%s-%d.scope", d.stem, def.ID, pid), slice, req.Launch.Description, pid)
+		err = d.bus.startScope(ctx, fmt.Sprintf("%s-%s-%d.scope", d.stem, def.ID, pid), slice, pid, taskScope(req.Launch)...)
 	}
 	if err != nil {
 		return launcher.Entry{}, fmt.Errorf("cannot start %s: %w", slice, err)
@@ -201,7 +201,7 @@ func (d *Driver) PlaceKeeper(ctx context.Context, pid int) error {
 	if err := d.bus.startSlice(ctx, slice, sd.PropDescription("tasklet's tasks")); err != nil {
 		return err
 	}
-	return d.bus.startScope(ctx, fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid), slice, "tasklet's keeper, the parent of its tasks", pid)
+	return d.bus.startScope(ctx, fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid), slice, pid, standing("tasklet's keeper, the parent of its tasks")...)
 }
 
 // Purge implements driver.Driver.
