@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -104,28 +105,44 @@ func hierarchies() (map[string]hierarchy, error) {
 	if err != nil {
 		return nil, err
 	}
-	own, err := os.ReadFile("/proc/self/cgroup")
-	if err != nil {
-		return nil, err
-	}
+	own, err := membership("self")
 	found := map[string]hierarchy{}
-	for line := range strings.Lines(string(own)) {
+	for controller, name := range own {
+		i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool {
+			if !strings.HasPrefix(name, m.Root) {
+				return false
+			}
+			if controller == unified {
+				return m.FSType == "cgroup2"
+			}
+			return slices.Contains(strings.Split(m.VFSOptions, ","), controller)
+		})
+		if i >= 0 {
+			found[controller] = hierarchy{mount: mounts[i], own: name}
+		}
+	}
+	return found, err
+}
+
+// membership maps each controller to the cgroup that a process is in.
+func membership(pid string) (map[string]string, error) {
+	text, err := os.ReadFile("/proc/" + pid + "/cgroup")
+	names := map[string]string{}
+	for line := range strings.Lines(string(text)) {
 		_, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
 		controllers, name, _ := strings.Cut(rest, ":")
 		for controller := range strings.SplitSeq(controllers, ",") {
-			i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool {
-				if !strings.HasPrefix(name, m.Root) {
-					return false
-				}
-				if controller == unified {
-					return m.FSType == "cgroup2"
-				}
-				return slices.Contains(strings.Split(m.VFSOptions, ","), controller)
-			})
-			if i >= 0 {
-				found[controller] = hierarchy{mount: mounts[i], own: name}
-			}
+			names[controller] = name
 		}
 	}
-	return found, nil
+	return names, err
+}
+
+// Within reports whether, for each controller that sets a limit, a process is
+// in or beneath a cgroup with that last name.
+func Within(pid int, base string) bool {
+	names, _ := membership(strconv.Itoa(pid))
+	return !slices.ContainsFunc([]string{"cpu", "memory", "pids"}, func(controller string) bool {
+		return !strings.Contains(cmp.Or(names[controller], names[unified])+"/", "/"+base+"/")
+	})
 }

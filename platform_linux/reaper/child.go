@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -50,6 +51,11 @@ func (h *host) NewLauncher() (keeper.Launcher, error) {
 	}
 }
 
+// replaceSpare first lets the launch that used one be answered, if it can.
+func (h *host) replaceSpare() {
+	time.AfterFunc(time.Duration(len(h.spares))*3*time.Millisecond, h.addSpare)
+}
+
 func (h *host) addSpare() {
 	if len(h.spares) == cap(h.spares) {
 		return
@@ -78,7 +84,7 @@ func (c *child) close() {
 
 func (c *child) retire() {
 	c.close()
-	go c.host.addSpare()
+	c.host.replaceSpare()
 }
 
 func (h *host) spawn() (*child, error) {

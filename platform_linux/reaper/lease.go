@@ -72,7 +72,7 @@ func (l *lease) Run(encoded json.RawMessage, claim func(record.Process) error) (
 		l.rest()
 	case err == nil && !plan.Entry.Forks(): // it is the task now
 		_ = l.socket.Close()
-		go h.addSpare()
+		h.replaceSpare()
 	default:
 		l.retire()
 	}

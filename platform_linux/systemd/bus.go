@@ -15,6 +15,7 @@ import (
 	sd "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
 
+	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/driver"
 )
 
@@ -92,13 +93,17 @@ func (b *bus) do(ctx context.Context, use func(context.Context, *sd.Conn) error)
 
 var errJobFailed = errors.New("systemd's job failed")
 
-// await queues a job and waits for it.
-func await(ctx context.Context, conn *sd.Conn, queue func(result chan<- string) (int, error)) error {
+// await queues a job and waits until it has ended, or until the OS shows its
+// effect: with many units, systemd takes milliseconds more to say so.
+func await(ctx context.Context, conn *sd.Conn, inEffect func() bool, queue func(result chan<- string) (int, error)) error {
 	result := make(chan string, 1) // the library holds a lock while it sends
 	if _, err := queue(result); err != nil {
 		return err
 	}
-	for conn.Connected() {
+	for began := time.Now(); conn.Connected(); {
+		if inEffect() {
+			return nil
+		}
 		select {
 		case outcome := <-result:
 			if outcome != "done" {
@@ -107,7 +112,7 @@ func await(ctx context.Context, conn *sd.Conn, queue func(result chan<- string) 
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(poll):
+		case <-time.After(min(time.Millisecond+time.Since(began)/50, poll)):
 		}
 	}
 	return dbus.ErrClosed
@@ -125,20 +130,14 @@ func isError(err error, names ...string) bool {
 	return ok && slices.Contains(names, refusal.Name)
 }
 
-// startSlice does not wait for the job: a scope in the slice does.
-func (b *bus) startSlice(ctx context.Context, name string, properties ...sd.Property) error {
-	return b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
-		if _, err := conn.StartTransientUnitContext(ctx, name, "replace", properties, nil); !isError(err, unitExists) {
-			return err
-		}
-		return nil
-	})
-}
+// unit is a transient unit to make.
+type unit = sd.PropertyCollection
 
-// startScope returns when the process is in the scope.
-func (b *bus) startScope(ctx context.Context, name, slice string, pid int, properties ...sd.Property) error {
-	properties = append(properties,
-		sd.PropSlice(slice),
+// start makes a scope and the slices above it that may be missing, outermost
+// first. It returns when the process is in the scope.
+func (b *bus) start(ctx context.Context, pid int, scope unit, slices ...unit) error {
+	scope.Properties = append(scope.Properties,
+		sd.PropSlice(slices[len(slices)-1].Name),
 		sd.PropPids(uint32(pid)),
 		property("TasksMax", uint64(infinity)),
 		property("CollectMode", "inactive-or-failed"),
@@ -146,22 +145,39 @@ func (b *bus) startScope(ctx context.Context, name, slice string, pid int, prope
 		property("OOMPolicy", "continue"),
 	)
 	return b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
-		return await(ctx, conn, func(result chan<- string) (int, error) {
-			job, err := conn.StartTransientUnitContext(ctx, name, "replace", properties, result)
-			if isError(err, propertyReadOnly) { // too old to have an OOM policy for scopes
-				job, err = conn.StartTransientUnitContext(ctx, name, "replace", properties[:len(properties)-1], result)
+		arrived := func() bool { return cgroup.Within(pid, slices[len(slices)-1].Name) }
+		return await(ctx, conn, arrived, func(result chan<- string) (int, error) {
+			job, err := conn.StartTransientUnitAux(ctx, scope.Name, "replace", scope.Properties, slices, result)
+			if !isError(err, unitExists, propertyReadOnly) {
+				return job, err
 			}
-			if isError(err, unitExists) { // our own, from before the connection broke
-				return conn.StartUnitContext(ctx, name, "replace", result)
-			}
-			return job, err
+			return startOneByOne(ctx, conn, scope, slices, result)
 		})
 	})
 }
 
+// startOneByOne is the slower way, for when some of the units are there already.
+func startOneByOne(ctx context.Context, conn *sd.Conn, scope unit, slices []unit, result chan<- string) (int, error) {
+	for _, slice := range slices {
+		if _, err := conn.StartTransientUnitContext(ctx, slice.Name, "replace", slice.Properties, nil); err != nil && !isError(err, unitExists) {
+			return 0, err
+		}
+	}
+	job, err := conn.StartTransientUnitContext(ctx, scope.Name, "replace", scope.Properties, result)
+	if isError(err, propertyReadOnly) { // too old to have an OOM policy for scopes
+		job, err = conn.StartTransientUnitContext(ctx, scope.Name, "replace", scope.Properties[:len(scope.Properties)-1], result)
+	}
+	if isError(err, unitExists) { // our own, from before the connection broke
+		return conn.StartUnitContext(ctx, scope.Name, "replace", result)
+	}
+	return job, err
+}
+
 func (b *bus) stop(ctx context.Context, name string) error {
 	err := b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
-		return await(ctx, conn, func(result chan<- string) (int, error) { return conn.StopUnitContext(ctx, name, "replace", result) })
+		return await(ctx, conn, func() bool { return false }, func(result chan<- string) (int, error) {
+			return conn.StopUnitContext(ctx, name, "replace", result)
+		})
 	})
 	if err != nil && !isError(err, noSuchUnit) {
 		return fmt.Errorf("cannot stop %s: %w", name, err)

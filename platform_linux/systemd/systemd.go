@@ -136,18 +136,18 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 	defer d.parents.RUnlock()
 	slice, parent := path.Base(req.Workload), path.Base(path.Dir(req.Workload))
 	def, _ := d.parse(slice)
+	var slices []unit
 	if !cgroup.Exists(d.root.Home, parent) {
-		err = d.bus.startSlice(ctx, parent, standing(req.Launch.ParentDescription)...)
+		slices = append(slices, unit{Name: parent, Properties: standing(req.Launch.ParentDescription)})
 	}
-	if err == nil {
-		err = d.bus.startSlice(ctx, slice, taskSlice(req.Launch)...)
-	}
-	if err == nil {
-		// With the PID in its name, a launch that is resumed gets a scope of its own.
-		err = d.bus.startScope(ctx, fmt.Sprintf("%s-%s-%d.scope", d.stem, def.ID, pid), slice, pid, taskScope(req.Launch)...)
-	}
-	if err != nil {
+	slices = append(slices, unit{Name: slice, Properties: taskSlice(req.Launch)})
+	// With the PID in its name, a launch that is resumed gets a scope of its own.
+	scope := unit{Name: fmt.Sprintf("%s-%s-%d.scope", d.stem, def.ID, pid), Properties: taskScope(req.Launch)}
+	if err := d.bus.start(ctx, pid, scope, slices...); err != nil {
 		return launcher.Entry{}, fmt.Errorf("cannot start %s: %w", slice, err)
+	}
+	if !cgroup.Within(pid, slice) {
+		return launcher.Entry{}, fmt.Errorf("systemd did not put the task in %s for each of cpu, memory and pids", slice)
 	}
 	group := d.root.Find(req.Workload)
 	if err := checkEnforced(group, req.Launch.Limits); err != nil || group.CPUAcct == group.CPU {
@@ -197,11 +197,9 @@ func (d *Driver) removeSlice(ctx context.Context, name string) error {
 
 // PlaceKeeper implements driver.Driver.
 func (d *Driver) PlaceKeeper(ctx context.Context, pid int) error {
-	slice := d.stem + sliceSuffix
-	if err := d.bus.startSlice(ctx, slice, sd.PropDescription("tasklet's tasks")); err != nil {
-		return err
-	}
-	return d.bus.startScope(ctx, fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid), slice, pid, standing("tasklet's keeper, the parent of its tasks")...)
+	return d.bus.start(ctx, pid,
+		unit{Name: fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid), Properties: standing("tasklet's keeper, the parent of its tasks")},
+		unit{Name: d.stem + sliceSuffix, Properties: standing("tasklet's tasks")})
 }
 
 // Purge implements driver.Driver.
