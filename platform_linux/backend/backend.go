@@ -80,18 +80,23 @@ func (b *Backend) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode)
 			return nil
 		}
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case rec.Phase() != runtime.Running, !rec.Untracked && !b.handles.alive(rec):
+	} else if rec.Phase() != runtime.Running {
 		return runtime.ErrNotRunning
-	case how == runtime.Graceful:
-		return b.tree(rec).Signal(unix.SIGTERM)
 	}
-	if rec.Untracked {
-		defer b.hint(id) // no keeper may be watching
+	// The main process may have exited with the outcome not yet written. The rest
+	// of the unit gets the signal all the same.
+	alive := rec.Untracked || b.handles.alive(rec)
+	if how == runtime.Graceful {
+		err = b.tree(rec).Signal(unix.SIGTERM)
+	} else {
+		err = b.kill(ctx, rec)
 	}
-	return b.kill(ctx, rec)
+	if err == nil && !alive {
+		err = runtime.ErrNotRunning
+	}
+	return err
 }
 
 func (b *Backend) abort(ctx context.Context, id runtime.ID, reason string) error {

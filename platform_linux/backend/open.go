@@ -43,6 +43,7 @@ const (
 
 const (
 	defaultRoot = "/tasklet"
+	recordsDir  = "records"
 	maxHints    = 8192
 	// lockPatience lets a daemon that has just been killed finish dying.
 	lockPatience = 2 * time.Second
@@ -160,12 +161,13 @@ const stampKey record.Key = "stamp"
 func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
 	root, err := cgroup.Resolve(name)
 	if err == nil {
-		err = os.MkdirAll(root.Home, 0o755)
+		// The locks are in a folder that only root can enter, or anyone could take them.
+		err = cmp.Or(os.MkdirAll(root.Home, 0o755), os.MkdirAll(filepath.Join(root.Home, recordsDir), 0o700))
 	}
 	if err != nil {
 		return root, noCgroups(err)
 	}
-	if err := b.lock(root.Home, "--cgroup-root"); err != nil {
+	if err := b.lock(filepath.Join(root.Home, recordsDir), "--cgroup-root"); err != nil {
 		return root, err
 	}
 	b.home = root.Home
@@ -184,7 +186,7 @@ func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
 		err = xattr.Put(b.home, stampKey, text)
 	}
 	if err != nil {
-		_ = os.Remove(b.home)
+		_, _ = os.Remove(filepath.Join(b.home, recordsDir)), os.Remove(b.home)
 		return root, noCgroups(err)
 	}
 	return root, nil
@@ -233,17 +235,15 @@ func (b *Backend) openKeeper(ctx context.Context, config Config) error {
 	}
 	if b.home == "" {
 		starter.lock = filepath.Join(config.RunDir, name+".lock")
-	} else {
-		starter.lock = filepath.Join(b.home, "records")
-		starter.boot.RecordDir = starter.lock
-	}
-	b.keeper = newLink(starter, b.hint)
-	if b.home == "" {
 		b.mirror = record.NewMemory(nil)
-		b.book.Store = keeper.RemoteStore{Connect: b.keeper.client, Mirror: b.mirror}
+		connect := func(ctx context.Context) (*keeper.Client, error) { return b.keeper.client(ctx) }
+		b.book.Store = keeper.RemoteStore{Connect: connect, Mirror: b.mirror}
 	} else {
+		starter.boot.RecordDir = filepath.Join(b.home, recordsDir)
+		starter.lock = filepath.Join(starter.boot.RecordDir, "cgroup.procs") // the daemon has the folder's
 		b.book.Store = xattr.Store{Dir: starter.boot.RecordDir}
 	}
+	b.keeper = newLink(starter, b.hint)
 	return b.keeper.open(ctx)
 }
 

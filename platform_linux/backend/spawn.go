@@ -20,16 +20,14 @@ type keeperStarter struct {
 	backend *Backend
 	program string
 	log     string
-	// lock is a folder that the keeper holds a lock on.
+	// lock is what the keeper holds a lock on: a file that exists, or a folder.
 	lock string
 	boot reaper.Boot
 }
 
 // vacancy returns the keeper's lock if no keeper has it.
 func (s keeperStarter) vacancy() (*os.File, error) {
-	if err := os.MkdirAll(s.lock, 0o755); err != nil {
-		return nil, err
-	}
+	_ = os.MkdirAll(s.lock, 0o700) // unless it is there
 	return tryLock(s.lock)
 }
 

@@ -194,8 +194,20 @@ func (g Group) Kill(ctx context.Context) error {
 }
 
 // Remove removes the cgroups at and beneath each of dirs. They must be empty.
-// Already gone is success.
+// Already gone is success. A process that is exiting keeps a cgroup busy after it
+// has left the list of members, so that is waited out.
 func Remove(dirs ...string) error {
+	const patience = 5 * time.Second
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; ; pause *= 2 {
+		if err := removeOnce(dirs); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func removeOnce(dirs []string) error {
 	var errs []error
 	for _, top := range dirs {
 		errs = append(errs, walk(top, func(dir string) error {

@@ -81,6 +81,7 @@ type Report struct {
 // out of tasks' cgroups: the launcher's memory is charged to wherever it is.
 func Main() {
 	syscall.CloseOnExec(SocketFD)
+	_ = cgroup.Write("/proc/self", "comm", Name) // or ps would show "exe"
 	go serve(os.NewFile(SocketFD, "keeper"))
 	select {}
 }

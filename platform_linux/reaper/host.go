@@ -140,17 +140,19 @@ func (h *host) adopt(id runtime.ID, identity record.Process) (*process, error) {
 	switch {
 	case err == nil && stat.Parent == os.Getpid():
 		handle.Close()
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.children[p.PID] = p
 	case err == nil:
 		p.handle = handle
 	case ok: // it was opened before the exit, so it may still have the status
 		delete(h.boot.Handles, id)
 		p.handle = inherited
+		return p, nil
 	default:
 		return nil, err
 	}
+	// If it is not our child, it may yet become so: its launcher may be exiting.
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.children[p.PID] = p
 	return p, nil
 }
 
@@ -158,7 +160,7 @@ func (h *host) adopt(id runtime.ID, identity record.Process) (*process, error) {
 func (h *host) arm(p *process) error {
 	if p.handle != noFD {
 		if err := h.addPolled(p, int(p.handle), unix.EPOLLIN); err != nil {
-			p.handle.Close()
+			h.forget(p)
 			return err
 		}
 	}

@@ -53,7 +53,9 @@ func (a *Agent) add(m model.Task, owner *framework) *task {
 
 // drop needs a.mu.
 func (a *Agent) drop(t *task) {
-	t.dropped = true
+	if t.dropped = true; t.timer != nil {
+		t.timer.Stop() // only to let go of the task
+	}
 	delete(a.units, t.Unit)
 	a.live.remove(t)
 	if a.latest[t.key] == t {
