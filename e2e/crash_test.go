@@ -113,8 +113,35 @@ func TestRecoveryNeedsNoFile(t *testing.T) {
 	}
 }
 
-func TestLaunchesRunOnceThroughCrashes(t *testing.T) {
+func TestLaunchesRunOnceThroughDaemonCrashes(t *testing.T) {
 	n := newNode(t)
+	for id, got := range n.launchThrough(n.Restart) {
+		require.EqualValues(t, 7, got.end.GetExitCode(), id)
+		require.Equal(t, 1, got.runs, id)
+	}
+}
+
+func TestLaunchesNeverRunTwiceThroughKeeperCrashes(t *testing.T) {
+	n := newNode(t)
+	for id, got := range n.launchThrough(func() { testbed.Kill(t, n.KeeperPID(t)) }) {
+		if got.end.GetState() == gone { // the status was lost, and none is made up
+			require.Nil(t, got.end.ExitCode, id)
+			require.LessOrEqual(t, got.runs, 1, id)
+		} else {
+			require.EqualValues(t, 7, got.end.GetExitCode(), "%s: %v", id, got.end)
+			require.Equal(t, 1, got.runs, id)
+		}
+	}
+}
+
+type fate struct {
+	end  *pb.Status
+	runs int
+}
+
+// launchThrough launches tasks that exit 7, without pause, through a number of crashes.
+func (n node) launchThrough(crash func()) map[string]fate {
+	t := n.t
 	ledger := filepath.Join(n.Dir, "ledger")
 	stop := make(chan struct{})
 	var clients sync.WaitGroup
@@ -142,19 +169,22 @@ func TestLaunchesRunOnceThroughCrashes(t *testing.T) {
 	for range 12 {
 		n.wait(n.launch("pace", "true"))
 		time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
-		n.Restart()
+		crash()
 	}
 	close(stop)
 	clients.Wait()
 
-	var want []string
+	fates := map[string]fate{}
 	for id, task := range launched.Range {
-		require.EqualValues(t, 7, n.wait(task.(*pb.Task)).GetExitCode(), id)
-		want = append(want, id.(string))
+		fates[id.(string)] = fate{end: n.wait(task.(*pb.Task))}
 	}
+	n.awaitNoWorkloads()
 	ran, err := os.ReadFile(ledger)
 	require.NoError(t, err)
-	require.ElementsMatch(t, want, strings.Fields(string(ran)))
+	for id := range strings.FieldsSeq(string(ran)) {
+		fates[id] = fate{fates[id].end, fates[id].runs + 1}
+	}
+	return fates
 }
 
 func TestAKillResumesAndSignalsOnce(t *testing.T) {

@@ -302,20 +302,27 @@ func (n node) recordDir(task *pb.Task) string {
 	return filepath.Join(n.Records().Dir, task.GetIncarnation())
 }
 
-// awaitClean waits until no task has a cgroup or a record.
-func (n node) awaitClean() {
+func (n node) awaitNoWorkloads() {
 	n.t.Helper()
 	if n.Driver == "none" {
 		return
 	}
-	n.until("nothing is left of any task", func() bool {
-		for _, dir := range n.Workloads.AllDirs() {
+	for _, dir := range n.Workloads.AllDirs() {
+		n.until("no task has a cgroup in "+dir, func() bool {
 			children, err := cgroup.Children(dir)
 			require.NoError(n.t, err)
-			if slices.ContainsFunc(children, func(name string) bool { return name != "records" && !strings.Contains(name, "keeper") }) {
-				return false
-			}
-		}
+			return !slices.ContainsFunc(children, func(name string) bool { return name != "records" && !strings.Contains(name, "keeper") })
+		})
+	}
+}
+
+// awaitClean waits until no task has a cgroup or a record.
+func (n node) awaitClean() {
+	n.t.Helper()
+	if n.awaitNoWorkloads(); n.Driver == "none" {
+		return
+	}
+	n.until("no task has a record", func() bool {
 		ids, err := n.Records().IDs()
 		require.NoError(n.t, err)
 		// The node's record takes the place of the default framework's.

@@ -37,7 +37,7 @@ func systemctl(t *testing.T, args ...string) string {
 
 func needGuest(t *testing.T) (units string) {
 	if units = os.Getenv("TASKLET_TEST_UNITS"); units == "" || testbed.Driver() != "systemd" {
-		t.Skip("changes systemd, so it runs only in a guest: make e2e-systemd")
+		t.Skip("needs the systemd driver, and changes systemd: make e2e-systemd runs it in a guest")
 	}
 	return units
 }

@@ -10,11 +10,14 @@ const mib = 1 << 20
 
 var limitCases = map[string]func(*bed){
 	"stats show what is used": func(b *bed) {
-		id := b.run("eat 20", "say full", "spin")
+		id := b.run("say empty", "await go", "eat 64", "say full", "spin")
+		b.awaitOutput(id, "empty")
+		empty := b.stats(id).MemoryBytes
+		b.release(id)
 		b.awaitOutput(id, "full")
 		b.until("it has used CPU", func() bool { return b.stats(id).CPUTime > 0 })
 		stats := b.stats(id)
-		require.InDelta(b, 40*mib, stats.MemoryBytes, 20*mib)
+		require.InDelta(b, empty+64*mib, stats.MemoryBytes, 16*mib)
 		require.Positive(b, stats.Processes)
 		require.NoError(b, b.rt.Stop(b.ctx, id, runtime.Forced))
 		require.Nil(b, b.outcome(id).OOM, "a kill was taken for an OOM")

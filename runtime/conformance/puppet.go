@@ -60,10 +60,7 @@ func perform(verb, arg string) {
 			fmt.Println("child", child.Process.Pid)
 		}
 	case "eat": // MiB
-		hoard = make([]byte, number<<20)
-		for i := 0; i < len(hoard); i += 4096 {
-			hoard[i] = 1
-		}
+		eat(number << 20)
 	case "spin":
 		for {
 			goruntime.Gosched()
@@ -81,3 +78,13 @@ func perform(verb, arg string) {
 }
 
 var hoard []byte
+
+// eat is hidden from the race detector, which would take twice as much again.
+//
+//go:norace
+func eat(bytes int) {
+	hoard = make([]byte, bytes)
+	for i := 0; i < len(hoard); i += 4096 {
+		hoard[i] = 1
+	}
+}

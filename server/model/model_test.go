@@ -19,6 +19,7 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1") // -rapid.seed=0 tries others
+	_ = flag.Set("rapid.checks", "2000")
 	os.Exit(m.Run())
 }
 
@@ -177,7 +178,7 @@ func TestUpdatesAreAFunctionOfTheRecord(t *testing.T) {
 			task.Observe(unit)
 		}
 
-		for _, event := range rapid.SliceOfN(rapid.IntRange(0, 6), 0, 40).Draw(t, "events") {
+		for _, event := range rapid.SliceOfN(rapid.IntRange(0, 6), 15, 60).Draw(t, "events") {
 			switch clock++; event {
 			case 0, 1:
 				work()
