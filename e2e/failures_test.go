@@ -20,12 +20,11 @@ func TestMESOS303(t *testing.T) {
 	n := newCgroupNode(t)
 	n.register("f")
 	const grace = 2 * time.Second
-	quick := n.launch("web", stubborn+gate, in("f"), withGrace(grace))
+	quick := n.launch("web", "trap 'sleep 0.2; exit' TERM; echo ready; sleep 3600 & wait", in("f"), withGrace(grace))
 	n.awaitOutput(quick, "ready")
 	n.kill(quick, nil)
 	timerDue := time.Now().Add(grace)
-	n.open(quick) // it ends well before its timer
-	require.NoError(t, n.teardown("f"))
+	require.NoError(t, n.teardown("f")) // the task ends well before its timer
 	require.NoError(t, n.teardown("f"))
 
 	// The timer must neither crash the daemon nor hit a new task of the same name.

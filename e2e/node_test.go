@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -30,7 +31,11 @@ import (
 	"tasklet/server/resources"
 )
 
-func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }
+func TestMain(m *testing.M) {
+	// Orphans come to us, since in a container PID 1 may never reap them.
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	os.Exit(testbed.Main(m))
+}
 
 // Shell fragments. A task that begins with gate waits for node.open.
 const (
@@ -274,6 +279,7 @@ func (n node) open(task *pb.Task) {
 func (n node) awaitReaped(task *pb.Task) {
 	n.t.Helper()
 	n.until("the task's process is reaped", func() bool {
+		_, _ = unix.Wait4(int(task.GetPid()), nil, unix.WNOHANG, nil) // if it is an orphan
 		_, err := proc.ReadStat(int(task.GetPid()))
 		return err != nil
 	})

@@ -100,6 +100,9 @@ func TestSystemdChangesNothing(t *testing.T) {
 		require.Equal(t, `Task "a %i \"b\" $x" of framework "f%n"`, systemctl(t, "show", "--value", "-p", "Description", slice))
 		require.Equal(t, `Tasks of framework "f%n"`, systemctl(t, "show", "--value", "-p", "Description", filepath.Base(filepath.Dir(task.GetWorkload()))))
 	}
+	tree, err := exec.Command("systemd-cgls", "--full", "--unit", n.CgroupRoot).CombinedOutput()
+	require.NoError(t, err)
+	require.Regexp(t, `description: Task .*a %i.* of framework .*f%n`, string(tree))
 	n.open(task)
 	require.EqualValues(t, 42, n.wait(task).GetExitCode())
 	require.NoError(t, n.teardown("f%n"))

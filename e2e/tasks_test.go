@@ -152,8 +152,8 @@ func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
 
 func TestAKillOutrunsAForkLoop(t *testing.T) {
 	n := newCgroupNode(t)
-	task := n.launch("a", stubborn+"for i in $(seq 5000); do (setsid sleep 3600 &) 2>&-; done; "+forever, withLimits(&pb.Limits{Processes: 400}))
-	n.until("it has many processes, or has hit its limit", func() bool {
+	task := n.launch("a", stubborn+"for i in $(seq 2000); do (setsid sleep 3600 &); done; "+forever)
+	n.until("it has many processes", func() bool {
 		pids, _ := n.group(task).Procs()
 		return len(pids) > 50
 	})

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
+	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/driver"
@@ -149,12 +150,18 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 	if !cgroup.Within(pid, slice) {
 		return launcher.Entry{}, fmt.Errorf("systemd did not put the task in %s for each of cpu, memory and pids", slice)
 	}
+	d.label(req.Workload, req.Launch.Description)
 	group := d.root.Find(req.Workload)
 	if err := checkEnforced(group, req.Launch.Limits); err != nil || group.CPUAcct == group.CPU {
 		return launcher.Entry{}, err
 	}
 	// systemd takes cpu and cpuacct for one mount, and ignores a cpuacct that is apart.
 	return launcher.Entry{Enter: []string{group.CPUAcct}}, os.MkdirAll(group.CPUAcct, 0o755)
+}
+
+// label is for systemd-cgls, which shows a cgroup's attributes but no description.
+func (d *Driver) label(workload, description string) {
+	_ = unix.Setxattr(d.root.Below(workload).Home, "user.description", []byte(description), 0)
 }
 
 // Update implements driver.Driver. Written behind systemd's back, a limit would
