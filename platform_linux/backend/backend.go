@@ -15,7 +15,6 @@ import (
 	"tasklet/platform_linux/driver"
 	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
-	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
 
@@ -100,7 +99,7 @@ func (b *Backend) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode)
 }
 
 func (b *Backend) abort(ctx context.Context, id runtime.ID, reason string) error {
-	return b.keeper.do(ctx, func(c *keeper.Client) error { return c.Abort(ctx, id, reason) })
+	return b.keeper.do(ctx, func(c *peer) error { return c.Abort(ctx, id, reason) })
 }
 
 // kill also reaches a main process that root has moved out of its workload.

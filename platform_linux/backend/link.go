@@ -145,13 +145,13 @@ func (l *link) client(ctx context.Context) (*keeper.Client, error) {
 }
 
 // do repeats use until one keeper has seen it through.
-func (l *link) do(ctx context.Context, use func(*keeper.Client) error) error {
+func (l *link) do(ctx context.Context, use func(*peer) error) error {
 	for {
-		client, err := l.client(ctx)
+		p, err := l.peer(ctx)
 		if err != nil {
 			return err
 		}
-		if err := use(client); !errors.Is(err, keeper.ErrDisconnected) {
+		if err := use(p); !errors.Is(err, keeper.ErrDisconnected) {
 			return err
 		}
 	}

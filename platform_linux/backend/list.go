@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"tasklet/runtime"
-	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
 
@@ -81,7 +80,7 @@ func (l listing) inspect(ctx context.Context, id runtime.ID) (runtime.Unit, erro
 	rec, err := l.read(id)
 	if err == nil && rec.Phase() == runtime.Running && !rec.Untracked && !l.handles.alive(rec) {
 		// Only the keeper writes outcomes. Make sure that it knows of this one.
-		if l.keeper.do(ctx, func(c *keeper.Client) error { return c.Adopt(ctx, id) }) == nil {
+		if l.keeper.do(ctx, func(c *peer) error { return c.Adopt(ctx, id) }) == nil {
 			rec, err = l.read(id)
 		}
 	}

@@ -36,14 +36,15 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 	case !rec.Kind.HasWorkload():
 		return fmt.Errorf("unit %s is not of a kind that runs", id)
 	}
-	return b.keeper.do(ctx, func(c *keeper.Client) error {
+	return b.keeper.do(ctx, func(c *peer) error {
 		if rec.Process != nil {
 			return c.Adopt(ctx, id) // waits for the launch that has claimed it
 		}
 		var reserved int
 		plan, err := b.prepare(ctx, driver.Request{
-			Workload: rec.Workload,
-			Launch:   launch,
+			Workload:  rec.Workload,
+			Launch:    launch,
+			KeeperPID: c.pid,
 			LauncherPID: func(ctx context.Context) (pid int, err error) {
 				reserved, err = c.Reserve(ctx, id)
 				return reserved, err

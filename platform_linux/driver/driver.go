@@ -35,8 +35,9 @@ type Driver interface {
 
 // Request describes a workload to make.
 type Request struct {
-	Workload string
-	Launch   runtime.Launch
+	Workload  string
+	Launch    runtime.Launch
+	KeeperPID int
 	// LauncherPID gives the process that will become the unit's, to a driver
 	// that puts it in the workload itself.
 	LauncherPID func(context.Context) (int, error)

@@ -17,6 +17,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -129,6 +130,7 @@ func (d *Driver) slicesWithCgroups() ([]string, error) {
 
 // Make implements driver.Driver.
 func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, error) {
+	go d.primeMigration(req.KeeperPID)
 	pid, err := req.LauncherPID(ctx)
 	if err != nil {
 		return launcher.Entry{}, err
@@ -158,6 +160,15 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 	// systemd takes cpu and cpuacct for one mount, and ignores a cpuacct that is apart.
 	return launcher.Entry{Enter: []string{group.CPUAcct}}, os.MkdirAll(group.CPUAcct, 0o755)
 }
+
+// primeMigration moves the keeper to where it is. The first move of a process in
+// a while waits 10 to 20 ms for an RCU grace period, and one soon after does not;
+// so that wait runs beside systemd's own work, and not after it.
+func (d *Driver) primeMigration(keeper int) {
+	_ = cgroup.Write(path.Join(d.root.Home, d.keeperScope(keeper)), "cgroup.procs", strconv.Itoa(keeper))
+}
+
+func (d *Driver) keeperScope(pid int) string { return fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid) }
 
 // label is for systemd-cgls, which shows a cgroup's attributes but no description.
 func (d *Driver) label(workload, description string) {
@@ -205,7 +216,7 @@ func (d *Driver) removeSlice(ctx context.Context, name string) error {
 // PlaceKeeper implements driver.Driver.
 func (d *Driver) PlaceKeeper(ctx context.Context, pid int) error {
 	return d.bus.start(ctx, pid,
-		unit{Name: fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid), Properties: standing("tasklet's keeper, the parent of its tasks")},
+		unit{Name: d.keeperScope(pid), Properties: standing("tasklet's keeper, the parent of its tasks")},
 		unit{Name: d.stem + sliceSuffix, Properties: standing("tasklet's tasks")})
 }
 
