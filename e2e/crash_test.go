@@ -20,6 +20,7 @@ import (
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
+	"tasklet/platform_linux/xattr"
 )
 
 func TestResultsWhileTheDaemonIsDown(t *testing.T) {
@@ -306,9 +307,28 @@ func TestASecondDaemonIsRefused(t *testing.T) {
 	refused("another taskletd")
 	require.Equal(t, running, n.state(task))
 	n.KillDaemon()
+	// This is what version 1 stamps, and every later release must heed it.
+	stamp := fmt.Sprintf(`{"version":1,"driver":%q,"runDir":%q,"dataDir":%q}`, n.Driver, n.RunDir, n.DataDir)
+	require.NoError(t, xattr.Put(n.Home.Home, "stamp", []byte(stamp)))
 	refused("--data-dir "+n.DataDir, "--data-dir", n.Dir+"/other")
 	n.Start()
 	require.Equal(t, running, n.state(task))
+}
+
+func TestOnlyAnUnusedCgroupBecomesTheRoot(t *testing.T) {
+	testbed.NeedCgroups(t)
+	t.Parallel()
+	n := testbed.NewNode(t, testbed.Driver())
+	stranger := filepath.Join(n.Home.Home, "stranger")
+	require.NoError(t, os.MkdirAll(stranger, 0o755))
+	output, err := n.Command("--purge").CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(output), "not tasklet's")
+	require.NoError(t, os.Remove(stranger))
+
+	// A start that fails does not bind the root to its folders.
+	require.Error(t, n.Command("--data-dir", "/dev/null/data").Run())
+	n.Start()
 }
 
 func TestManyOOMsAreAllReported(t *testing.T) {

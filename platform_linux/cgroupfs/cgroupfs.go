@@ -19,7 +19,8 @@ import (
 	"tasklet/runtime"
 )
 
-const keeperGroup = "keeper"
+// KeeperGroup is the keeper's cgroup, beside the units'.
+const KeeperGroup = "keeper"
 
 // Driver gives each unit a cgroup, named by its ID, directly beneath the root.
 type Driver struct{ root cgroup.Root }
@@ -96,7 +97,7 @@ func (d *Driver) Make(_ context.Context, req driver.Request) (launcher.Entry, er
 	case limits.Processes > 0: // a thread that forks there would count against it
 		entry.Enter = group.Dirs()
 	default:
-		entry.Enter, entry.Return = group.Dirs(), d.root.Child(keeperGroup).Dirs()
+		entry.Enter, entry.Return = group.Dirs(), d.root.Child(KeeperGroup).Dirs()
 	}
 	if err := makeDirs(group.Dirs()); err != nil {
 		return entry, err
@@ -119,7 +120,7 @@ func (d *Driver) Remove(_ context.Context, workload string) error {
 func (d *Driver) PlaceKeeper(_ context.Context, pid int) error {
 	var errs []error
 	for _, root := range d.root.AllDirs() {
-		dir := path.Join(root, keeperGroup)
+		dir := path.Join(root, KeeperGroup)
 		errs = append(errs, os.MkdirAll(dir, 0o755), cgroup.Write(dir, "cgroup.procs", strconv.Itoa(pid)))
 	}
 	return errors.Join(errs...)
@@ -127,7 +128,7 @@ func (d *Driver) PlaceKeeper(_ context.Context, pid int) error {
 
 // Purge implements driver.Driver.
 func (d *Driver) Purge(ctx context.Context) error {
-	if err := d.root.Child(keeperGroup).Kill(ctx); err != nil {
+	if err := d.root.Child(KeeperGroup).Kill(ctx); err != nil {
 		return err
 	}
 	return cgroup.Remove(d.root.AllDirs()...)

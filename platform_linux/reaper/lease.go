@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -96,14 +95,17 @@ func (l *lease) exchange(plan json.RawMessage) (launcher.Report, error) {
 // takeChild notes the task that the launcher forked, and returns its birth.
 func (l *lease) takeChild(pid int) uint64 {
 	h := l.host
+	stat, _ := proc.ReadStat(pid) // with no lock: it waits for the exec to finish
+	p := newProcess(record.Process{PID: pid, Birth: stat.Birth})
 	h.reaping.Lock()
 	defer h.reaping.Unlock()
-	stat, err := proc.ReadStat(pid)
-	p := newProcess(record.Process{PID: pid, Birth: stat.Birth})
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if status, reaped := l.strays[pid]; reaped && (err != nil || stat.Parent != os.Getpid() && stat.Parent != l.pid) {
-		p.exited, p.status = true, status
+	if status, reaped := l.strays[pid]; reaped {
+		// If the task is still there, the stray was an earlier process with its PID.
+		if now, err := proc.ReadStat(pid); err != nil || now.Birth != p.Birth {
+			p.exited, p.status = true, status
+		}
 	}
 	h.children[pid] = p
 	return p.Birth

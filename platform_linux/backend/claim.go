@@ -1,0 +1,124 @@
+//go:build linux
+
+package backend
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/cgroupfs"
+	"tasklet/platform_linux/xattr"
+	"tasklet/runtime"
+	"tasklet/runtime/record"
+)
+
+const (
+	recordsDir = "records"
+	// lockPatience lets a daemon that has just been killed finish dying.
+	lockPatience = 2 * time.Second
+)
+
+func noCgroups(err error) error {
+	return fmt.Errorf("cannot use cgroups: %w; run as root where they are writable, or try tasklet with --cgroup-driver none", err)
+}
+
+// stamp is what a cgroup root was made with.
+type stamp struct {
+	Version int        `json:"version"`
+	Driver  DriverName `json:"driver"`
+	RunDir  string     `json:"runDir"`
+	DataDir string     `json:"dataDir"`
+}
+
+const stampKey record.Key = "stamp"
+
+// claim makes the cgroup that holds the records ours, or says whose it is.
+func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
+	root, err := cgroup.Resolve(name)
+	if err != nil {
+		return root, noCgroups(err)
+	}
+	records := xattr.Store{Dir: filepath.Join(root.Home, recordsDir)}
+	if !cgroup.Exists(root.Home, recordsDir) && inUse(root) {
+		return root, fmt.Errorf("the cgroup %s has processes or cgroups that are not tasklet's; give --cgroup-root one of its own", name)
+	}
+	// The locks are in a folder that only root can enter, or anyone could take them.
+	if err := cmp.Or(os.MkdirAll(root.Home, 0o755), os.MkdirAll(records.Dir, 0o700)); err != nil {
+		return root, noCgroups(err)
+	}
+	if err := b.lock(records.Dir, "--cgroup-root"); err != nil {
+		return root, err
+	}
+	b.home = root.Home
+
+	ours, found := stamp{Version: 1, Driver: config.Driver, RunDir: config.RunDir, DataDir: config.DataDir}, stamp{}
+	if text, err := xattr.Get(b.home, stampKey); err == nil && json.Unmarshal(text, &found) == nil {
+		if found == ours {
+			return root, nil
+		}
+		// With no record, it is left from a start that failed.
+		if ids, _ := records.IDs(); len(ids) > 0 {
+			return root, fmt.Errorf("the cgroup root %s was made with --cgroup-driver %s --run-dir %s --data-dir %s; "+
+				"use those, or another --cgroup-root, or those and --purge to kill its tasks and remove it",
+				name, found.Driver, found.RunDir, found.DataDir)
+		}
+	}
+	text, err := json.Marshal(ours)
+	if err == nil {
+		err = xattr.Put(b.home, stampKey, text)
+	}
+	if err != nil {
+		_, _ = os.Remove(records.Dir), os.Remove(b.home)
+		return root, noCgroups(err)
+	}
+	return root, nil
+}
+
+// inUse reports whether a cgroup holds anything that a purge must not touch.
+func inUse(root cgroup.Root) bool {
+	return slices.ContainsFunc(root.AllDirs(), func(dir string) bool {
+		members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+		children, _ := cgroup.Children(dir)
+		return len(members) > 0 || slices.ContainsFunc(children, func(name string) bool {
+			return name != cgroupfs.KeeperGroup && name != recordsDir && !runtime.ID(name).Valid()
+		})
+	})
+}
+
+func (b *Backend) lock(dir, flag string) error {
+	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		lock, err := tryLock(dir)
+		if err != nil {
+			return err
+		} else if lock != nil {
+			b.locks = append(b.locks, lock)
+			return nil
+		}
+	}
+	return fmt.Errorf("another taskletd is using %s; stop it, or give this one its own %s", dir, flag)
+}
+
+// tryLock returns nil if another process has the lock.
+func tryLock(path string) (*os.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		_ = file.Close()
+		if errors.Is(err, unix.EWOULDBLOCK) {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return file, nil
+}
