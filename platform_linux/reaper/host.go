@@ -137,13 +137,16 @@ func (h *host) adopt(id runtime.ID, identity record.Process) (*process, error) {
 	p := newProcess(identity)
 	handle, stat, err := proc.Open(identity.PID, identity.Birth)
 	inherited, ok := h.boot.Handles[id]
+	delete(h.boot.Handles, id)
+	if ok && err == nil { // at once, or a full node would run out of descriptors
+		inherited.Close()
+	}
 	switch {
 	case err == nil && stat.Parent == os.Getpid():
 		handle.Close()
 	case err == nil:
 		p.handle = handle
 	case ok: // it was opened before the exit, so it may still have the status
-		delete(h.boot.Handles, id)
 		p.handle = inherited
 		return p, nil
 	default:
