@@ -55,10 +55,10 @@ func (t cgroupTree) Stats() (runtime.Stats, error) {
 	}
 	m := &v1stats.Metrics{CPU: &v1stats.CPUStat{Throttling: &v1stats.Throttle{}, Usage: &v1stats.CPUUsage{}}}
 	err := errors.Join(
-		cgroup1.NewMemory("/", cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp")).Stat(cgroup.ForLibrary(t.Memory), m),
-		cgroup1.NewCpu("/").Stat(cgroup.ForLibrary(t.CPU), m),
-		cgroup1.NewCpuacct("/").Stat(cgroup.ForLibrary(t.CPUAcct), m),
-		cgroup1.NewPids("/").Stat(cgroup.ForLibrary(t.Pids), m),
+		cgroup1.NewMemory("/", cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp")).Stat(forLibrary(t.Memory), m),
+		cgroup1.NewCpu("/").Stat(forLibrary(t.CPU), m),
+		cgroup1.NewCpuacct("/").Stat(forLibrary(t.CPUAcct), m),
+		cgroup1.NewPids("/").Stat(forLibrary(t.Pids), m),
 	)
 	return runtime.Stats{
 		CPUTime:          time.Duration(m.GetCPU().GetUsage().GetTotal()),
@@ -99,3 +99,7 @@ func (g processGroup) Stats() (runtime.Stats, error) {
 	}
 	return stats, err
 }
+
+// forLibrary returns the path that takes a cgroup1 controller rooted at "/" to
+// dir. The library adds the controller's name, which need not be the mount's.
+func forLibrary(dir string) string { return ".." + dir }

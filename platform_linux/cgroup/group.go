@@ -219,7 +219,3 @@ func removeOnce(dirs []string) error {
 	}
 	return errors.Join(errs...)
 }
-
-// ForLibrary returns the path that takes a cgroup1 controller rooted at "/" to
-// dir. The library adds the controller's name, which need not be the mount's.
-func ForLibrary(dir string) string { return ".." + dir }
