@@ -259,3 +259,14 @@ func TestSystemdIsChosenOnlyOnPureV2(t *testing.T) {
 	n := node{testbed.NewNode(t, "systemd", "--cgroup-driver", "auto").Start(), t}
 	require.Equal(t, map[bool]string{true: "systemd", false: "cgroupfs"}[n.Workloads.Unified], n.info().GetDriver())
 }
+
+func TestSystemdOnlyAnUnusedSliceBecomesTheRoot(t *testing.T) {
+	needGuest(t)
+	n := testbed.NewNode(t, "systemd")
+	require.NoError(t, exec.Command("systemd-run", "--unit=stranger", "--slice="+n.CgroupRoot, "--service-type=exec", "sleep", "3600").Run())
+	output, err := n.Command("--purge").CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(output), "not tasklet's")
+	require.Equal(t, "active", systemctl(t, "is-active", "stranger.service"))
+	systemctl(t, "stop", "stranger.service")
+}

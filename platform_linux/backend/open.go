@@ -16,6 +16,7 @@ import (
 	"github.com/coreos/go-systemd/v22/util"
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/cgroupfs"
 	"tasklet/platform_linux/driver"
 	"tasklet/platform_linux/proc"
@@ -111,14 +112,18 @@ func (b *Backend) openSystemd(config Config) error {
 	if err != nil {
 		return err
 	}
+	d, err := systemd.New(stem)
+	if err != nil {
+		return noCgroups(err)
+	}
+	// A purge stops the slice. One that is ours already is not given up for a stray unit.
+	if home, _ := cgroup.Resolve("/" + stem); !cgroup.Exists(home.Home, recordsDir) && d.Foreign() {
+		return fmt.Errorf("%s.slice has units that are not tasklet's; give --cgroup-root a slice of its own", stem)
+	}
 	// The records are outside the slice, or stopping it would remove them. They
 	// are where cgroupfs has them, so that a change of driver is noticed.
 	if _, err := b.claim("/"+stem, config); err != nil {
 		return err
-	}
-	d, err := systemd.New(stem)
-	if err != nil {
-		return noCgroups(err)
 	}
 	b.driver, b.cgroups = d, new(d.Root())
 	return nil

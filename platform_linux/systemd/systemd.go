@@ -50,7 +50,8 @@ func Stem(root string) (string, error) {
 	return stem, nil
 }
 
-// SlicePath is the cgroup of the slice with a Stem. It follows systemd's rule that each dash in a name is a level.
+// SlicePath is the cgroup of the slice with a Stem. It follows systemd's rule
+// that each dash in a name is a level.
 func SlicePath(stem string) string {
 	var parent string
 	if dash := strings.LastIndexByte(stem, '-'); dash >= 0 {
@@ -76,6 +77,18 @@ func New(stem string) (*Driver, error) {
 
 // Root is the cgroup of the root slice.
 func (d *Driver) Root() cgroup.Group { return d.root.Group }
+
+// Foreign reports whether the root slice holds a unit that tasklet did not make.
+func (d *Driver) Foreign() bool {
+	children, _ := cgroup.Children(d.root.Home)
+	for _, child := range children {
+		parent := strings.TrimSuffix(strings.TrimPrefix(child, d.stem+"-"), sliceSuffix)
+		if !runtime.ID(parent).Valid() && parent != noParent && !strings.HasPrefix(child, d.stem+"-keeper-") {
+			return true
+		}
+	}
+	return false
+}
 
 // Workload implements driver.Driver.
 func (d *Driver) Workload(def runtime.Definition) string {
