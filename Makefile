@@ -38,7 +38,7 @@ e2e-vm: test-programs
 	LAB_TIMEOUT=7200 LAB_MEMORY=4096 $(GUEST) vm env RUN='$(RUN)' ./suite.sh $(or $(DRIVERS),cgroupfs systemd)
 
 test-programs: build
-	$(GO_STATIC) test -c -trimpath -o .cache/tests/ ./e2e ./platform_linux/backend ./hack/bench
+	$(GO_STATIC) test -c -trimpath -o .cache/tests/ ./e2e ./e2e/containers ./platform_linux/backend ./hack/bench
 
 clean:
 	rm -rf bin .cache

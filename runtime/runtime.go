@@ -5,7 +5,6 @@ package runtime
 import (
 	"context"
 	"errors"
-	"time"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -42,7 +41,7 @@ type Runtime interface {
 	Update(ctx context.Context, id ID, limits Limits) error
 	Stats(ctx context.Context, id ID) (Stats, error)
 
-	// Release ends and removes a unit's workload, and keeps its record.
+	// Release ends and removes all of a unit but its record.
 	Release(ctx context.Context, id ID) error
 	// Destroy removes whatever there is of a unit.
 	Destroy(ctx context.Context, id ID) error
@@ -95,6 +94,8 @@ type Launch struct {
 	// files Stdout and Stderr.
 	Sandbox string
 	Limits  Limits
+	// Container is nil for a process that runs on the host's own files.
+	Container *Container
 }
 
 // The names of a unit's output files in its sandbox.
@@ -110,13 +111,6 @@ type Limits struct {
 	MemoryRequestBytes int64
 	MemoryLimitBytes   int64
 	Processes          int64
-}
-
-// Stats is what a workload uses.
-type Stats struct {
-	CPUTime          time.Duration
-	CPUThrottledTime time.Duration
-	MemoryBytes      uint64
-	MemoryPeakBytes  uint64
-	Processes        uint64
+	// Cgroup, if set, is what a container gets instead.
+	Cgroup *CgroupSettings
 }

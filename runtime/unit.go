@@ -40,6 +40,7 @@ const (
 	KindNode      Kind = "node"
 	KindFramework Kind = "framework"
 	KindTask      Kind = "task"
+	KindPod       Kind = "pod"
 )
 
 // HasWorkload is false for kinds that only group other units.
@@ -56,6 +57,15 @@ type Definition struct {
 	// Spec is written once.
 	Spec  []byte
 	Notes []byte
+	// Placement only serves Create to name the workload.
+	Placement Placement
+}
+
+// Placement says where a workload goes.
+type Placement struct {
+	Container bool
+	// CgroupParent is for a container that is to be outside the runtime's own tree.
+	CgroupParent string
 }
 
 // Unit is a record together with what the OS says of it.
@@ -74,6 +84,8 @@ type Progress struct {
 	Workload  string
 	PID       int
 	StartedAt time.Time
+	// Addresses are those of a container that has a network to itself.
+	Addresses []string
 	Outcome   *Outcome
 }
 

@@ -48,6 +48,8 @@ type Options struct {
 // that resume, use Updates and Logs in place of Subscribe and ReadLogs.
 type Client struct {
 	pb.TaskServiceClient
+	// Images has the RPCs for images. Pull and Import wrap its streams.
+	Images  pb.ImageServiceClient
 	conn    *grpc.ClientConn
 	options Options
 	reached atomic.Bool
@@ -81,6 +83,7 @@ func New(endpoint string, options Options) (*Client, error) {
 		return nil, err
 	}
 	c.conn, c.TaskServiceClient = conn, pb.NewTaskServiceClient(conn)
+	c.Images = pb.NewImageServiceClient(conn)
 	return c, nil
 }
 

@@ -60,7 +60,8 @@ func (a *app) command() *cobra.Command {
 	flags.StringVar(&a.framework, "framework", "", `the tasks' framework (default "default"; for ps, all)`)
 	flags.VarP(&a.format, "output", "o", "table or json")
 	root.AddCommand(a.runCommand(), a.psCommand(), a.inspectCommand(), a.logsCommand(), a.killCommand(), a.waitCommand(),
-		a.statsCommand(), a.nodeCommand(), a.eventsCommand(), a.reconcileCommand(), a.frameworkCommand())
+		a.statsCommand(), a.nodeCommand(), a.eventsCommand(), a.reconcileCommand(), a.frameworkCommand(),
+		a.imagesCommand(), a.pullCommand(), a.importCommand(), a.rmiCommand())
 	return root
 }
 

@@ -26,9 +26,17 @@ func (a *app) runCommand() *cobra.Command {
 		Use:   "run [flags] -- COMMAND [ARG]...",
 		Short: "Run a task, show its output and exit with its code",
 		Long:  "Run a task, show its output and exit with its code.\nCtrl-C kills the task; a second Ctrl-C cuts its grace period short.",
-		Args:  needs(1, math.MaxInt),
+		Args: func(command *cobra.Command, args []string) error {
+			if command.Flags().Changed("image") { // which has a command of its own
+				return nil
+			}
+			return needs(1, math.MaxInt)(command, args)
+		},
 		RunE: func(command *cobra.Command, args []string) error {
 			spec, err := flags.spec(args)
+			if err == nil {
+				err = a.pullFirst(command.Context(), spec.GetContainer())
+			}
 			if err != nil {
 				return err
 			}

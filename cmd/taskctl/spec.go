@@ -24,10 +24,12 @@ type specFlags struct {
 	processes                                  uint32
 	shell                                      bool
 	env, labels                                []string
+	container                                  containerFlags
 }
 
 func (s *specFlags) register(flags *pflag.FlagSet) {
 	s.flags = flags
+	s.container.register(flags)
 	flags.StringVar(&s.id, "id", "", "the task's ID (default a random one)")
 	flags.StringVar(&s.name, "name", "", "a name for people")
 	flags.StringVar(&s.user, "user", "", "USER[:GROUP] to run as, by name or number")
@@ -84,7 +86,7 @@ func (s *specFlags) spec(args []string) (*pb.TaskSpec, error) {
 	if spec.KillPolicy, err = parseGrace(s.grace); err != nil {
 		return nil, err
 	}
-	return spec, s.fillResources(spec)
+	return spec, cmp.Or(s.fillResources(spec), s.container.fill(spec))
 }
 
 // fillResources leaves the judging of amounts to the node.

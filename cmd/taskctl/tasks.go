@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/docker/go-units"
@@ -35,7 +36,7 @@ func (a *app) psCommand() *cobra.Command {
 			rows := [][]string{{"ID", "FRAMEWORK", "STATE", "RESULT", "CPUS", "MEM", "PID", "AGE", "COMMAND"}}
 			for _, t := range views {
 				rows = append(rows, []string{t.ID, t.Framework, t.State, t.result(), t.Resources[resources.CPUs].text,
-					withUnit(t.Resources[resources.Mem]), t.pidText(), age(t.CreatedAt), cmp.Or(shorten(t.commandLine(), 50), "(damaged record)")})
+					withUnit(t.Resources[resources.Mem]), t.pidText(), age(t.CreatedAt), cmp.Or(shorten(cmp.Or(t.commandLine(), t.Image), 50), "(damaged record)")})
 			}
 			return show(a.format, views, rows)
 		},
@@ -100,6 +101,7 @@ func (a *app) inspectCommand() *cobra.Command {
 		return show(a.format, t, filled([][]string{
 			{"ID:", t.ID}, {"Name:", t.Name}, {"Framework:", t.Framework}, {"Incarnation:", t.Incarnation},
 			{"State:", t.State}, {"Reason:", t.Reason}, {"Result:", t.result()}, {"Message:", t.Message}, {"Damage:", t.Damage},
+			{"Image:", t.Image}, {"Addresses:", strings.Join(t.Addresses, " ")},
 			{"Command:", t.commandLine()}, {"User:", t.User}, {"Environment:", pairs(t.Env, "=")}, {"Labels:", pairs(t.Labels, "=")},
 			{"Resources:", pairs(t.Resources, ":")}, {"Limits:", pairs(t.Limits, ":")},
 			{"PID:", t.pidText()}, {"Cgroup:", t.Cgroup}, {"Sandbox:", t.Sandbox},

@@ -75,6 +75,8 @@ type taskView struct {
 	PID        uint32            `json:"pid"`
 	Cgroup     string            `json:"cgroup"`
 	Sandbox    string            `json:"sandbox"`
+	Image      string            `json:"image,omitempty"`
+	Addresses  []string          `json:"addresses,omitempty"`
 	Command    []string          `json:"command,omitempty"`
 	Shell      string            `json:"shell,omitempty"`
 	User       string            `json:"user,omitempty"`
@@ -99,6 +101,8 @@ func viewTask(t *pb.Task) taskView {
 		PID:         t.GetPid(),
 		Cgroup:      t.GetWorkload(),
 		Sandbox:     t.GetSandbox(),
+		Image:       spec.GetContainer().GetImage(),
+		Addresses:   t.GetAddresses(),
 		Command:     command.GetArgv(),
 		Shell:       command.GetShell(),
 		User:        command.GetUser(),

@@ -16,8 +16,11 @@ func init() {
 }
 
 func run() error {
-	if os.Args[0] == launcher.Name {
+	switch os.Args[0] {
+	case launcher.Name:
 		launcher.Main()
+	case launcher.InitPath:
+		launcher.Init()
 	}
 	return reaper.Main()
 }

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"tasklet/runtime/textfile"
+
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 )
@@ -21,14 +23,14 @@ const (
 
 // pathKeys are the keys whose relative values begin at the file's folder, each
 // with the prefix that may come before the path.
-var pathKeys = map[string]string{"socket": "unix://", "run-dir": "", "data-dir": "", "keeper": ""}
+var pathKeys = map[string]string{"socket": "unix://", "run-dir": "", "data-dir": "", "keeper": "", "cni-conf-dir": "", "registry-config-dir": ""}
 
 // loadFile sets each of keys that the file has and the command line has not.
 func loadFile(keys *pflag.FlagSet, path string, required bool) error {
 	if path == "" {
 		return nil
 	}
-	text, err := readText(path)
+	text, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) && !required {
 		return nil
 	} else if err != nil {

@@ -14,14 +14,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"tasklet/cmd/internal/version"
-	"tasklet/runtime"
+	"tasklet/runtime/images"
 	"tasklet/server/agent"
+	"tasklet/server/cri"
 	"tasklet/server/taskapi"
 )
 
 // platform is this OS's runtime.
 type platform interface {
-	runtime.Runtime
+	cri.Runtime
+	Images() *images.Store
 	Purge(ctx context.Context) error
 }
 
@@ -76,7 +78,7 @@ func newCommand() *cobra.Command {
 }
 
 // serve listens only once every task is known, so no answer is half true.
-func serve(ctx context.Context, rt runtime.Runtime, config config) error {
+func serve(ctx context.Context, rt platform, config config) error {
 	began := time.Now()
 	node, err := agent.Open(ctx, agent.Config{
 		Runtime:    rt,
@@ -84,16 +86,19 @@ func serve(ctx context.Context, rt runtime.Runtime, config config) error {
 		Resources:  config.resources,
 		Attributes: config.attributes,
 		Version:    version.Version,
+		LaunchCRI:  cri.Launch,
 	})
 	if err != nil {
 		return err
 	}
+	containers := cri.New(cri.Config{Agent: node, Runtime: rt, Images: rt.Images(), Version: version.Version, StreamAddress: config.StreamAddress})
 	listener, err := listen(config.Socket)
 	if err != nil {
 		node.Close()
 		return err
 	}
-	server := taskapi.NewServer(node)
+	server := taskapi.NewServer(node, rt.Images())
+	containers.Register(server)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	slog.Info("serving", "socket", listener.Addr(), "version", version.Version, "driver", rt.Info().Driver,

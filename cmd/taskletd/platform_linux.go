@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"tasklet/platform_linux/backend"
+	"tasklet/platform_linux/cni"
 	"tasklet/platform_linux/socket"
 	"tasklet/platform_linux/systemd"
 )
@@ -18,6 +19,12 @@ func openPlatform(ctx context.Context, c config) (platform, error) {
 		RunDir:        c.RunDir,
 		DataDir:       c.DataDir,
 		KeeperProgram: c.Keeper,
+
+		OCIRuntime:        c.OCIRuntime,
+		Handlers:          c.handlers,
+		Network:           cni.Network{ConfDir: c.CNIConfDir, BinDirs: c.cniBinDirs},
+		RegistryConfigDir: c.RegistryConfigDir,
+		PullStallTimeout:  c.pullStallTimeout,
 	})
 }
 

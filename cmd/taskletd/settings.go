@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/textfile"
 	"tasklet/server/resources"
 )
 
@@ -30,14 +30,22 @@ type settings struct {
 	Attributes   string
 	Keeper       string
 	LogLevel     string
+
+	OCIRuntime, RuntimeHandlers         string
+	CNIConfDir, CNIBinDir               string
+	RegistryConfigDir, PullStallTimeout string
+	StreamAddress                       string
 }
 
 // config is settings that have been checked, with absolute paths.
 type config struct {
 	settings
-	resources  resources.List
-	attributes []*pb.Attribute
-	logLevel   slog.Level
+	resources        resources.List
+	attributes       []*pb.Attribute
+	logLevel         slog.Level
+	handlers         map[string]string
+	cniBinDirs       []string
+	pullStallTimeout time.Duration
 }
 
 // flags returns the flags that set s. Each is also a key of the configuration file.
@@ -45,13 +53,20 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
 	flags.StringVar(&s.Socket, "socket", "", "where to serve the API (default tasklet.sock in the run folder)")
 	flags.StringVar(&s.RunDir, "run-dir", "/run/tasklet", "folder for sockets and the keeper's log")
-	flags.StringVar(&s.DataDir, "data-dir", "/var/lib/tasklet", "folder for sandboxes, history and frameworks")
+	flags.StringVar(&s.DataDir, "data-dir", "/var/lib/tasklet", "folder for images, sandboxes, history and frameworks")
 	flags.StringVar(&s.CgroupDriver, "cgroup-driver", "auto", "auto, systemd, cgroupfs or none")
 	flags.StringVar(&s.CgroupRoot, "cgroup-root", "", "cgroup or slice that holds the tasks (default /tasklet, or tasklet.slice)")
 	flags.StringVar(&s.Resources, "resources", "", "what tasks may ask for, such as 'cpus:4;mem:8Gi;ports:[31000-32000]', or file://PATH; the rest is detected")
 	flags.StringVar(&s.Attributes, "attributes", "", "facts about the node, such as 'rack:a;level:3'")
 	flags.StringVar(&s.Keeper, "keeper", "", "the keeper's program (default tasklet-keeper beside taskletd)")
 	flags.StringVar(&s.LogLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&s.OCIRuntime, "oci-runtime", "", "the program that runs containers (default crun where that works, else runc)")
+	flags.StringVar(&s.RuntimeHandlers, "runtime-handlers", "", "more OCI runtimes by name, such as 'fast=/opt/bin/crun,safe=youki'")
+	flags.StringVar(&s.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "folder of CNI networks; the first by name is used")
+	flags.StringVar(&s.CNIBinDir, "cni-bin-dir", "/opt/cni/bin,/usr/lib/cni,/usr/libexec/cni", "folders of CNI plugins, with commas between")
+	flags.StringVar(&s.RegistryConfigDir, "registry-config-dir", "/etc/tasklet/certs.d", "folder of REGISTRY/hosts.toml files, as for containerd")
+	flags.StringVar(&s.PullStallTimeout, "pull-stall-timeout", "1m", "how long a registry may send nothing")
+	flags.StringVar(&s.StreamAddress, "stream-address", "127.0.0.1:0", "loopback address for CRI's exec, attach and port-forward, opened at first use")
 	return flags
 }
 
@@ -79,7 +94,7 @@ func (s settings) resolve() (config, error) {
 		return c, fmt.Errorf("unknown log level %q; use debug, info, warn or error", s.LogLevel)
 	}
 	if path, ok := strings.CutPrefix(s.Resources, "file://"); ok {
-		if c.Resources, err = readText(path); err != nil {
+		if c.Resources, err = textfile.Read(path); err != nil {
 			return c, fmt.Errorf("resources: %w", err)
 		}
 	}
@@ -87,18 +102,33 @@ func (s settings) resolve() (config, error) {
 		return c, err
 	}
 	c.attributes, err = resources.ParseAttributes(s.Attributes)
-	return c, err
+	return c, cmp.Or(err, c.resolveContainers())
 }
 
-// readText reads UTF-8, or whatever a byte order mark says.
-func readText(path string) (string, error) {
-	raw, err := os.ReadFile(path)
-	if err != nil {
-		return "", err
+func (c *config) resolveContainers() (err error) {
+	if c.pullStallTimeout, err = time.ParseDuration(strings.ToLower(strings.ReplaceAll(c.PullStallTimeout, " ", ""))); err != nil || c.pullStallTimeout <= 0 {
+		return fmt.Errorf("pull-stall-timeout: give a time such as 30s or 2m, not %q", c.PullStallTimeout)
 	}
-	text, _, err := transform.String(unicode.BOMOverride(encoding.UTF8Validator), string(raw))
-	if err != nil {
-		return "", fmt.Errorf("%s: %w; save it as UTF-8", path, err)
+	// Only the URL's token guards a session, and the kubelet is on this host.
+	if address, err := netip.ParseAddrPort(strings.TrimSpace(c.StreamAddress)); err != nil || !address.Addr().IsLoopback() {
+		return fmt.Errorf("stream-address: give a loopback address and a port, such as 127.0.0.1:10010, not %q", c.StreamAddress)
 	}
-	return text, nil
+	c.StreamAddress, c.cniBinDirs, c.handlers = strings.TrimSpace(c.StreamAddress), splitList(c.CNIBinDir), map[string]string{}
+	for _, entry := range splitList(c.RuntimeHandlers) {
+		name, program, _ := strings.Cut(entry, "=")
+		if name, program = strings.TrimSpace(name), strings.TrimSpace(program); name == "" || program == "" || c.handlers[name] != "" {
+			return fmt.Errorf("runtime-handlers: write each as NAME=PROGRAM, and each name once, not %q", entry)
+		}
+		c.handlers[name] = program
+	}
+	return nil
+}
+
+func splitList(text string) (items []string) {
+	for item := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
 }

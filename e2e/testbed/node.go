@@ -31,6 +31,8 @@ type Node struct {
 	// Bin and Flags apply from the next Start.
 	Bin   string
 	Flags []string
+	// AfterPurge, if set, looks at what the test has left.
+	AfterPurge func()
 
 	// Conn has none of the client's help: no retry, and no launch token.
 	Conn *grpc.ClientConn
@@ -63,7 +65,9 @@ func NewNode(tb testing.TB, driver string, flags ...string) *Node {
 			keeperLog, _ := os.ReadFile(filepath.Join(n.RunDir, "keeper.log"))
 			tb.Logf("taskletd's log:\n%s\nthe keeper's log:\n%s", log[max(len(log)-20_000, 0):], keeperLog)
 		}
-		n.Purge()
+		if n.Purge(); n.AfterPurge != nil {
+			n.AfterPurge()
+		}
 		require.False(tb, crashed, "taskletd exited by itself")
 	})
 	return n

@@ -15,6 +15,7 @@ mirror=$(apt-get indextargets --format '$(REPO_URI)' "Release: $suite" 'Componen
 [ -n "$mirror" ] || { echo "apt knows no mirror for $suite; run apt-get update" >&2; exit 1; }
 
 packages=systemd,systemd-sysv,dbus,udev,kmod,procps,attr,iproute2,busybox-static
+packages+=,runc,containernetworking-plugins,iptables,apparmor,openssl
 packages+=${EXTRA_PACKAGES:+,$EXTRA_PACKAGES}
 mmdebstrap --mode=root --variant=essential --include="$packages" \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
@@ -28,7 +29,7 @@ echo 0123456789abcdef0123456789abcdef >"$root/etc/machine-id"
 # Nothing here may configure the kernel: under ns-run.sh it is the host's.
 for unit in systemd-binfmt.service proc-sys-fs-binfmt_misc.{mount,automount} \
 	systemd-{sysctl,modules-load,random-seed,pstore,udevd,udev-trigger}.service \
-	systemd-udevd-{control,kernel}.socket systemd-journald-audit.socket modprobe@.service \
+	systemd-udevd-{control,kernel}.socket systemd-journald-audit.socket modprobe@.service apparmor.service \
 	sys-kernel-{config,debug,tracing}.mount sys-fs-fuse-connections.mount dev-hugepages.mount; do
 	ln -sf /dev/null "$root/etc/systemd/system/$unit"
 done
@@ -48,7 +49,7 @@ FailureAction=poweroff-force
 [Service]
 Type=oneshot
 WorkingDirectory=/lab
-Environment=HOME=/root
+Environment=HOME=/root TMPDIR=/var/tmp TASKLET_TEST_PRIVATE=1
 TasksMax=infinity
 OOMPolicy=continue
 ExecStart=/bin/sh -c 'bash /lab/command >/lab/output 2>&1; echo $$? >/lab/status; sync -f /lab'

@@ -2,7 +2,7 @@
 # Run a command in a guest that has the built programs, the test programs and
 # the service files. The guest is built on first use, and again when its recipe changes.
 # Usage: guest.sh ns|vm COMMAND [ARG]...     (as root, after `make test-programs`)
-# Environment: TASKLET_TESTBED, where the guests are kept.
+# Environment: TASKLET_TESTBED, where the guests are kept; TOOLS, the sets of tools.sh to bring.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 kind=${1:?usage: guest.sh ns|vm COMMAND [ARG]...}
@@ -30,7 +30,9 @@ if [ "$kind" = vm ]; then
 fi
 
 top=$here/../..
+files=(-f "$top/bin" -f "$top/.cache/tests" -f "$top/hack/systemd" -f "$here/suite.sh" -f "$here/kube.sh")
+for set in ${TOOLS:-}; do files+=(-f "$("$here/tools.sh" "$set")"); done
 # The copy is because programs start slowly from the VM's shared folder.
 # shellcheck disable=SC2016 # expanded in the guest
-exec "$here/$kind-run.sh" "$work" -f "$top/bin" -f "$top/.cache/tests" -f "$top/hack/systemd" -f "$here/suite.sh" \
-	sh -c 'cp -r bin tests systemd suite.sh /opt && cd /opt && exec env TASKLET_TEST_BIN=/opt/bin TASKLET_TEST_UNITS=/opt/systemd "$@"' - "$@"
+exec "$here/$kind-run.sh" "$work" "${files[@]}" sh -c 'cp -r */ ./*.sh /opt && cd /opt &&
+	exec env TASKLET_TEST_BIN=/opt/bin TASKLET_TEST_UNITS=/opt/systemd TASKLET_TEST_TOOLS=/opt/tools-cri "$@"' - "$@"

@@ -4,16 +4,20 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/console"
+	"tasklet/platform_linux/containers"
 	"tasklet/platform_linux/driver"
-	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
@@ -28,11 +32,15 @@ type Backend struct {
 	home string
 	book record.Book
 	// mirror copies the records, if they are in the keeper's memory.
-	mirror  *record.Memory
-	keeper  *link
-	handles handles
-	hints   chan runtime.Hint
-	locks   []*os.File
+	mirror   *record.Memory
+	keeper   *link
+	handles  handles
+	shop     *containers.Shop
+	consoles console.Client
+	hints    chan runtime.Hint
+	locks    []*os.File
+	// listed is true after the first listing, which finds what an earlier daemon left.
+	listed atomic.Bool
 }
 
 var _ runtime.Runtime = (*Backend)(nil)
@@ -57,7 +65,10 @@ func (b *Backend) Create(_ context.Context, def runtime.Definition) error {
 	}
 	var workload string
 	if def.Kind.HasWorkload() {
-		workload = b.driver.Workload(def)
+		var err error
+		if workload, err = b.driver.Workload(def); err != nil {
+			return err
+		}
 	}
 	return b.book.Create(def, workload)
 }
@@ -87,10 +98,15 @@ func (b *Backend) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode)
 	// The main process may have exited with the outcome not yet written. The rest
 	// of the unit gets the signal all the same.
 	alive := rec.Untracked || b.handles.alive(rec)
-	if how == runtime.Graceful {
-		err = b.tree(rec).Signal(unix.SIGTERM)
-	} else {
+	switch c := rec.Container(); {
+	case how == runtime.Forced:
 		err = b.kill(ctx, rec)
+	case c == nil:
+		err = b.tree(rec).Signal(unix.SIGTERM)
+	case c.MainOnly:
+		err = b.handles.signal(id, unix.Signal(c.StopSignal))
+	default:
+		err = b.tree(rec).Signal(unix.Signal(c.StopSignal))
 	}
 	if err == nil && !alive {
 		err = runtime.ErrNotRunning
@@ -104,7 +120,7 @@ func (b *Backend) abort(ctx context.Context, id runtime.ID, reason string) error
 
 // kill also reaches a main process that root has moved out of its workload.
 func (b *Backend) kill(ctx context.Context, rec record.Record) error {
-	return errors.Join(b.tree(rec).Kill(ctx), b.handles.kill(rec.ID))
+	return errors.Join(b.tree(rec).Kill(ctx), b.handles.signal(rec.ID, unix.SIGKILL))
 }
 
 func (b *Backend) readRunning(ctx context.Context, id runtime.ID) (record.Record, error) {
@@ -121,7 +137,10 @@ func (b *Backend) Update(ctx context.Context, id runtime.ID, limits runtime.Limi
 	if err != nil {
 		return err
 	}
-	return b.driver.Update(ctx, rec.Workload, limits)
+	if err = b.driver.Update(ctx, rec.Workload, limits); err == nil && rec.Container() != nil {
+		err = containers.Update(ctx, id, *rec.Container(), limits)
+	}
+	return err
 }
 
 // Stats implements runtime.Runtime.
@@ -158,7 +177,10 @@ func (b *Backend) Release(ctx context.Context, id runtime.ID) error {
 	if rec.Workload != "" {
 		err = errors.Join(err, b.driver.Remove(ctx, rec.Workload))
 	}
-	return err
+	if err != nil {
+		return err // a process may still need its files
+	}
+	return b.shop.Remove(ctx, id, rec.Container())
 }
 
 // Destroy implements runtime.Runtime. The record goes last, since it is what
@@ -175,6 +197,7 @@ func (b *Backend) Destroy(ctx context.Context, id runtime.ID) error {
 // Close may follow.
 func (b *Backend) Purge(ctx context.Context) error {
 	units, err := b.List(ctx)
+	slices.SortStableFunc(units, func(a, b runtime.Unit) int { return cmp.Compare(b.Kind, a.Kind) }) // tasks before their pods
 	for _, unit := range units {
 		err = errors.Join(err, b.Destroy(ctx, unit.ID))
 	}
@@ -195,12 +218,7 @@ func (b *Backend) Close() error {
 	if b.driver != nil {
 		b.driver.Close()
 	}
-	b.handles.with(func(all map[runtime.ID]proc.Handle) {
-		for _, handle := range all {
-			handle.Close()
-		}
-		clear(all)
-	})
+	b.handles.close()
 	var errs []error
 	for _, lock := range b.locks {
 		errs = append(errs, lock.Close())

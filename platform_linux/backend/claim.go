@@ -17,7 +17,6 @@ import (
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/cgroupfs"
 	"tasklet/platform_linux/xattr"
-	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
 
@@ -89,7 +88,8 @@ func inUse(root cgroup.Root) bool {
 		members, _ := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
 		children, _ := cgroup.Children(dir)
 		return len(members) > 0 || slices.ContainsFunc(children, func(name string) bool {
-			return name != cgroupfs.KeeperGroup && name != recordsDir && !runtime.ID(name).Valid()
+			_, isUnit := cgroupfs.UnitOf(name)
+			return name != cgroupfs.KeeperGroup && name != recordsDir && !isUnit
 		})
 	})
 }

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/console"
 	"tasklet/runtime"
 	"tasklet/runtime/keeper"
 )
@@ -171,7 +172,7 @@ func (l *link) terminate(ctx context.Context) error {
 	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	_ = os.Remove(l.starter.boot.Socket)
+	_, _ = os.Remove(l.starter.boot.Socket), os.Remove(console.Address(l.starter.boot.Socket).Name)
 	for ; ctx.Err() == nil; sleep(ctx, time.Millisecond) {
 		if lock, err := l.starter.vacancy(); err != nil {
 			return err

@@ -26,12 +26,18 @@ const (
 // listing is one pass over the OS's objects.
 type listing struct {
 	*Backend
-	// workloads is read only if some record does not name its workload.
+	// workloads is read only if some record does not name its workload. It has
+	// no name for a unit of which only files are left.
 	workloads func() (map[runtime.ID]string, error)
 }
 
 func (b *Backend) newListing(ctx context.Context) listing {
-	return listing{b, sync.OnceValues(func() (map[runtime.ID]string, error) { return b.driver.Workloads(ctx) })}
+	return listing{b, sync.OnceValues(func() (map[runtime.ID]string, error) {
+		found := b.shop.List()
+		workloads, err := b.driver.Workloads(ctx)
+		maps.Copy(found, workloads)
+		return found, err
+	})}
 }
 
 // List implements runtime.Runtime.
@@ -66,6 +72,7 @@ func (b *Backend) List(ctx context.Context) ([]runtime.Unit, error) {
 		})
 	}
 	err = readers.Wait()
+	b.listed.Store(true)
 	return slices.DeleteFunc(units, func(unit runtime.Unit) bool { return unit.ID == "" }), err
 }
 
@@ -86,6 +93,13 @@ func (l listing) inspect(ctx context.Context, id runtime.ID) (runtime.Unit, erro
 	}
 	if errors.Is(err, runtime.ErrNotFound) || rec.Outcome != nil {
 		l.handles.drop(id)
+	} else if c := rec.Container(); c != nil && rec.Phase() == runtime.Running {
+		if c.Console != nil {
+			l.handles.holdConsole(ctx, l.consoles, id)
+		}
+		if !l.listed.Load() {
+			l.asContainer(rec).EndOrphanedExecs()
+		}
 	}
 	return rec.Unit, err
 }
@@ -108,7 +122,8 @@ func (l listing) read(id runtime.ID) (record.Record, error) {
 		if err != nil {
 			return rec, err
 		}
-		if rec.Workload = workloads[id]; rec.Workload == "" && missing {
+		var found bool
+		if rec.Workload, found = workloads[id]; !found && missing {
 			return rec, runtime.ErrNotFound
 		}
 	}

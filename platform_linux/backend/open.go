@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	goruntime "runtime"
 	"strings"
+	"time"
 
 	"github.com/containerd/cgroups/v3"
 	"github.com/coreos/go-systemd/v22/util"
@@ -18,12 +19,18 @@ import (
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/cgroupfs"
+	"tasklet/platform_linux/cni"
+	"tasklet/platform_linux/console"
+	"tasklet/platform_linux/containers"
 	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/oci"
+	"tasklet/platform_linux/overlay"
 	"tasklet/platform_linux/proc"
 	"tasklet/platform_linux/reaper"
 	"tasklet/platform_linux/systemd"
 	"tasklet/platform_linux/xattr"
 	"tasklet/runtime"
+	"tasklet/runtime/images"
 	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
@@ -52,11 +59,19 @@ type Config struct {
 	RunDir        string
 	DataDir       string
 	KeeperProgram string
+
+	// OCIRuntime is empty for whichever works. Handlers has others by name.
+	OCIRuntime        string
+	Handlers          map[string]string
+	Network           cni.Network
+	RegistryConfigDir string
+	PullStallTimeout  time.Duration
 }
 
 // Open locks the instance, making it if need be, and connects to its keeper.
 func Open(ctx context.Context, config Config) (*Backend, error) {
-	b := &Backend{hints: make(chan runtime.Hint, maxHints), handles: handles{byUnit: map[runtime.ID]proc.Handle{}}}
+	b := &Backend{hints: make(chan runtime.Hint, maxHints)}
+	b.handles.byUnit, b.handles.consoles = map[runtime.ID]proc.Handle{}, map[runtime.ID]console.Files{}
 	go proc.GrowDescriptorTable()
 	if err := b.open(ctx, config); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -91,6 +106,14 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	}
 	if b.info, err = hostInfo(config); err != nil {
 		return err
+	}
+	b.shop = &containers.Shop{
+		RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance()), InitProgram: config.KeeperProgram,
+		Network: config.Network, Runtimes: &oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers},
+		Images: images.Open(images.Config{
+			Dir: filepath.Join(config.DataDir, "images"), Layers: overlay.Layers{},
+			RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
+		}),
 	}
 	return b.openKeeper(ctx, config)
 }
@@ -142,9 +165,11 @@ func (b *Backend) openCgroupfs(config Config) error {
 	return nil
 }
 
+// instance keeps apart the things of cgroup roots that share a folder.
+func (b *Backend) instance() string { return string(runtime.HashID(runtime.KindNode, b.home)[:8]) }
+
 func (b *Backend) openKeeper(ctx context.Context, config Config) error {
-	// Instances that share a run folder must not share a keeper.
-	name := "keeper-" + string(runtime.HashID(runtime.KindNode, b.home)[:8])
+	name := "keeper-" + b.instance()
 	starter := keeperStarter{
 		backend: b,
 		program: config.KeeperProgram,
@@ -164,6 +189,7 @@ func (b *Backend) openKeeper(ctx context.Context, config Config) error {
 		starter.lock = filepath.Join(starter.boot.RecordDir, "cgroup.procs") // the daemon has the folder's
 		b.book.Store = xattr.Store{Dir: starter.boot.RecordDir}
 	}
+	b.consoles = console.Client{KeeperSocket: starter.boot.Socket}
 	b.keeper = newLink(starter, b.hint)
 	return b.keeper.open(ctx)
 }

@@ -10,9 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"tasklet/platform_linux/proc"
 	"tasklet/platform_linux/reaper"
-	"tasklet/runtime"
 )
 
 // keeperStarter knows how to start the instance's keeper.
@@ -50,13 +48,13 @@ func (s keeperStarter) start(ctx context.Context, lock *os.File) error {
 
 	boot := s.boot
 	files := []uintptr{stdin.Fd(), log.Fd(), log.Fd(), lock.Fd()}
-	boot.LockFD, boot.Handles = len(files)-1, map[runtime.ID]proc.Handle{}
+	boot.LockFD = len(files) - 1
+	inherit := func(fd int) int {
+		files = append(files, uintptr(fd))
+		return len(files) - 1
+	}
 	var pid int
-	s.backend.handles.with(func(all map[runtime.ID]proc.Handle) {
-		for id, handle := range all {
-			boot.Handles[id] = proc.Handle(len(files))
-			files = append(files, uintptr(handle))
-		}
+	s.backend.handles.bequeath(&boot, inherit, func() {
 		pid, err = syscall.ForkExec(s.program, []string{s.program},
 			&syscall.ProcAttr{Dir: "/", Files: files, Sys: &syscall.SysProcAttr{Setsid: true}})
 	})

@@ -11,8 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/moby/sys/user"
@@ -24,8 +22,6 @@ import (
 	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
-
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Start implements runtime.Runtime.
 func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) error {
@@ -41,7 +37,7 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 			return c.Adopt(ctx, id) // waits for the launch that has claimed it
 		}
 		var reserved int
-		plan, err := b.prepare(ctx, driver.Request{
+		plan, err := b.prepare(ctx, id, driver.Request{
 			Workload:  rec.Workload,
 			Launch:    launch,
 			KeeperPID: c.pid,
@@ -64,17 +60,29 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 }
 
 // prepare makes the sandbox and the workload, and returns the launcher's plan.
-func (b *Backend) prepare(ctx context.Context, req driver.Request) (json.RawMessage, error) {
+func (b *Backend) prepare(ctx context.Context, id runtime.ID, req driver.Request) (encoded json.RawMessage, err error) {
 	launch := req.Launch
 	plan := launcher.Plan{
 		Workload: req.Workload,
-		Program:  launch.Program,
-		Argv:     launch.Argv,
 		Dir:      launch.Sandbox,
 		Stdout:   filepath.Join(launch.Sandbox, runtime.Stdout),
 		Stderr:   filepath.Join(launch.Sandbox, runtime.Stderr),
 		OOMScore: oomScore(launch.Limits, b.info.MemoryBytes),
 	}
+	if launch.Container != nil {
+		plan, err = b.planContainer(ctx, id, req, plan)
+	} else {
+		plan, err = b.planProcess(ctx, req, plan)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(plan)
+}
+
+func (b *Backend) planProcess(ctx context.Context, req driver.Request, plan launcher.Plan) (launcher.Plan, error) {
+	launch := req.Launch
+	plan.Program, plan.Argv = launch.Program, launch.Argv
 	if launch.Shell != "" {
 		plan.Program, plan.Argv = "/bin/sh", []string{"sh", "-c", launch.Shell}
 	}
@@ -83,21 +91,19 @@ func (b *Backend) prepare(ctx context.Context, req driver.Request) (json.RawMess
 		account, err = lookUp(launch.User)
 	}
 	if err != nil {
-		return nil, err
+		return plan, err
 	}
 	if launch.User != "" && os.Geteuid() == 0 {
 		plan.User = &launcher.User{UID: account.Uid, GID: account.Gid, Groups: account.Sgids}
 	} else if account.Uid != os.Geteuid() {
-		return nil, fmt.Errorf("cannot run as the user %q: taskletd is not running as root", launch.User)
+		return plan, fmt.Errorf("cannot run as the user %q: taskletd is not running as root", launch.User)
 	}
-	plan.Env = lastOfEach(append([]string{"PATH=" + defaultPath, "HOME=" + account.Home}, launch.Env...))
-	if err := makeSandbox(plan); err != nil {
-		return nil, fmt.Errorf("cannot make the sandbox: %w", err)
+	plan.Env = runtime.LastOfEach(append([]string{"PATH=" + launcher.DefaultPath, "HOME=" + account.Home}, launch.Env...))
+	if err := makeSandbox(plan, plan.User); err != nil {
+		return plan, err
 	}
-	if plan.Entry, err = b.driver.Make(ctx, req); err != nil {
-		return nil, err
-	}
-	return json.Marshal(plan)
+	plan.Entry, err = b.driver.Make(ctx, req)
+	return plan, err
 }
 
 var ownAccount = sync.OnceValues(func() (*user.ExecUser, error) { return lookUp("") })
@@ -115,18 +121,6 @@ func lookUp(name string) (*user.ExecUser, error) {
 	return account, nil
 }
 
-func lastOfEach(env []string) []string {
-	seen := map[string]bool{}
-	slices.Reverse(env)
-	env = slices.DeleteFunc(env, func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		defer func() { seen[name] = true }()
-		return seen[name]
-	})
-	slices.Reverse(env)
-	return env
-}
-
 // oomScore makes a task that may use more than it asked for the host's first
 // victim, the more so the less it asked for.
 func oomScore(limits runtime.Limits, hostBytes uint64) int {
@@ -136,8 +130,13 @@ func oomScore(limits runtime.Limits, hostBytes uint64) int {
 	return max(1000-int(1000*float64(limits.MemoryRequestBytes)/float64(hostBytes)), 0)
 }
 
-func makeSandbox(plan launcher.Plan) error {
-	err := os.Mkdir(plan.Dir, 0o750)
+func makeSandbox(plan launcher.Plan, owner *launcher.User) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot make the sandbox: %w", err)
+		}
+	}()
+	err = os.Mkdir(plan.Dir, 0o750)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = errors.Join(os.MkdirAll(filepath.Dir(plan.Dir), 0o711), os.MkdirAll(plan.Dir, 0o750))
 	}
@@ -149,11 +148,11 @@ func makeSandbox(plan launcher.Plan) error {
 			return &fs.PathError{Op: "create", Path: path, Err: err}
 		}
 	}
-	if plan.User == nil {
+	if owner == nil {
 		return nil
 	}
 	for _, path := range []string{plan.Stdout, plan.Stderr, plan.Dir} {
-		if err := os.Lchown(path, plan.User.UID, plan.User.GID); err != nil {
+		if err := os.Lchown(path, owner.UID, owner.GID); err != nil {
 			return err
 		}
 	}

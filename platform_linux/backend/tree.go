@@ -8,9 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/containerd/cgroups/v3/cgroup1"
-	v1stats "github.com/containerd/cgroups/v3/cgroup1/stats"
-	"github.com/containerd/cgroups/v3/cgroup2"
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
@@ -37,37 +34,6 @@ func (b *Backend) tree(rec record.Record) tree {
 }
 
 type cgroupTree struct{ cgroup.Group }
-
-func (t cgroupTree) Stats() (runtime.Stats, error) {
-	if t.Unified {
-		manager, err := cgroup2.Load("/", cgroup2.WithMountpoint(t.Memory))
-		if err != nil {
-			return runtime.Stats{}, err
-		}
-		m, err := manager.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory | cgroup2.StatPids)
-		return runtime.Stats{
-			CPUTime:          time.Duration(m.GetCPU().GetUsageUsec()) * time.Microsecond,
-			CPUThrottledTime: time.Duration(m.GetCPU().GetThrottledUsec()) * time.Microsecond,
-			MemoryBytes:      m.GetMemory().GetUsage(),
-			MemoryPeakBytes:  m.GetMemory().GetMaxUsage(),
-			Processes:        m.GetPids().GetCurrent(),
-		}, err
-	}
-	m := &v1stats.Metrics{CPU: &v1stats.CPUStat{Throttling: &v1stats.Throttle{}, Usage: &v1stats.CPUUsage{}}}
-	err := errors.Join(
-		cgroup1.NewMemory("/", cgroup1.IgnoreModules("memsw", "kmem", "kmem.tcp")).Stat(forLibrary(t.Memory), m),
-		cgroup1.NewCpu("/").Stat(forLibrary(t.CPU), m),
-		cgroup1.NewCpuacct("/").Stat(forLibrary(t.CPUAcct), m),
-		cgroup1.NewPids("/").Stat(forLibrary(t.Pids), m),
-	)
-	return runtime.Stats{
-		CPUTime:          time.Duration(m.GetCPU().GetUsage().GetTotal()),
-		CPUThrottledTime: time.Duration(m.GetCPU().GetThrottling().GetThrottledTime()),
-		MemoryBytes:      m.GetMemory().GetUsage().GetUsage(),
-		MemoryPeakBytes:  m.GetMemory().GetUsage().GetMax(),
-		Processes:        m.GetPids().GetCurrent(),
-	}, err
-}
 
 // processGroup is 0 once its leader has exited: the number may then be reused,
 // and the keeper has killed the rest.
@@ -99,7 +65,3 @@ func (g processGroup) Stats() (runtime.Stats, error) {
 	}
 	return stats, err
 }
-
-// forLibrary returns the path that takes a cgroup1 controller rooted at "/" to
-// dir. The library adds the controller's name, which need not be the mount's.
-func forLibrary(dir string) string { return ".." + dir }

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/proc"
+	"tasklet/runtime"
 )
 
 // Group is one cgroup: a directory for each controller, all the same on v2.
@@ -32,9 +33,16 @@ type Group struct {
 	Pids    string `json:"pids"`
 }
 
-// Find returns the group beneath g that has the given Name.
-func (g Group) Find(name string) Group {
-	return g.Child(strings.TrimPrefix(name, g.Name))
+// ContainerPrefix begins the name of a cgroup that an OCI runtime makes. That
+// has the same path in every hierarchy, which a relative root has not.
+const ContainerPrefix = "tasklet-"
+
+// Find returns the group that has the given Name, beneath g or elsewhere.
+func (g Group) Find(name string) Group { return Root{Group: g}.Below(name).Group }
+
+func (g Group) holds(name string) bool {
+	id, isContainer := strings.CutPrefix(path.Base(name), ContainerPrefix)
+	return strings.HasPrefix(name+"/", g.Name+"/") && (!isContainer || !runtime.ID(id).Valid())
 }
 
 // Child returns the group at a path beneath g.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/moby/sys/mountinfo"
 )
@@ -27,8 +28,11 @@ type Root struct {
 // AllDirs returns the root's directory in each hierarchy.
 func (r Root) AllDirs() []string { return append(r.Dirs(), r.Tracking...) }
 
-// Below returns the cgroup beneath r that has the given Name.
+// Below returns the cgroup that has the given Name, beneath r or elsewhere.
 func (r Root) Below(name string) Root {
+	if !r.holds(name) {
+		r = Top()
+	}
 	relative := strings.TrimPrefix(name, r.Name)
 	below := Root{Group: r.Child(relative), Home: path.Join(r.Home, relative)}
 	for _, dir := range r.Tracking {
@@ -57,6 +61,55 @@ func Resolve(name string) (Root, error) {
 	if err != nil {
 		return Root{}, err
 	}
+	return resolve(mounted, name)
+}
+
+// host remembers the hierarchies, unless they could not be read.
+var host atomic.Pointer[map[string]hierarchy]
+
+func hostHierarchies() map[string]hierarchy {
+	if known := host.Load(); known != nil {
+		return *known
+	}
+	mounted, _ := hierarchies()
+	return mounted
+}
+
+// Top is the topmost cgroup that is mounted here.
+func Top() Root {
+	top, _ := resolve(hostHierarchies(), "/")
+	return top
+}
+
+// Hybrid reports whether v2 is mounted beside v1.
+func Hybrid() bool {
+	_, hasV2 := hostHierarchies()[unified]
+	return hasV2 && !Top().Unified
+}
+
+// Path is a cgroup's Name as an OCI runtime takes it: from the top.
+func Path(name string) string { return path.Join("/", strings.TrimPrefix(name, Top().Name)) }
+
+// Dir is where an OCI runtime has a cgroup for a v1 controller, if that is mounted.
+func Dir(controller, name string) (dir string, mounted bool) {
+	h, mounted := hostHierarchies()[controller]
+	if !mounted {
+		return "", false
+	}
+	return h.dir(Path(name)), true
+}
+
+// Everywhere lists the directories that an OCI runtime may have made of a cgroup.
+func Everywhere(name string) []string {
+	var dirs []string
+	for _, h := range hostHierarchies() {
+		dirs = append(dirs, h.dir(Path(name)))
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+func resolve(mounted map[string]hierarchy, name string) (Root, error) {
 	_, hasV1Memory := mounted["memory"]
 	if v2, ok := mounted[unified]; ok && !hasV1Memory {
 		v2.own = path.Dir(v2.own)
@@ -120,6 +173,9 @@ func hierarchies() (map[string]hierarchy, error) {
 		if i >= 0 {
 			found[controller] = hierarchy{mount: mounts[i], own: name}
 		}
+	}
+	if err == nil {
+		host.Store(&found)
 	}
 	return found, err
 }

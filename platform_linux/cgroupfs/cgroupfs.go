@@ -22,7 +22,8 @@ import (
 // KeeperGroup is the keeper's cgroup, beside the units'.
 const KeeperGroup = "keeper"
 
-// Driver gives each unit a cgroup, named by its ID, directly beneath the root.
+// Driver gives each unit a cgroup, named by its ID, directly beneath the root
+// or the parent that the unit asks for.
 type Driver struct{ root cgroup.Root }
 
 // New makes the root, if need be.
@@ -68,7 +69,26 @@ func makeDirs(dirs []string) error {
 }
 
 // Workload implements driver.Driver.
-func (d *Driver) Workload(def runtime.Definition) string { return d.root.Child(string(def.ID)).Name }
+func (d *Driver) Workload(def runtime.Definition) (string, error) {
+	if !def.Placement.Container {
+		return d.root.Child(string(def.ID)).Name, nil
+	}
+	parent := d.root.Group
+	if given := def.Placement.CgroupParent; given != "" {
+		parent = cgroup.Top().Child(given)
+	}
+	return parent.Child(cgroup.ContainerPrefix + string(def.ID)).Name, nil
+}
+
+// UnitOf reads the last part of a workload's name.
+func UnitOf(name string) (runtime.ID, bool) {
+	id := runtime.ID(strings.TrimPrefix(name, cgroup.ContainerPrefix))
+	return id, id.Valid()
+}
+
+func isContainer(workload string) bool {
+	return strings.HasPrefix(path.Base(workload), cgroup.ContainerPrefix)
+}
 
 // Workloads implements driver.Driver.
 func (d *Driver) Workloads(context.Context) (map[runtime.ID]string, error) {
@@ -79,7 +99,7 @@ func (d *Driver) Workloads(context.Context) (map[runtime.ID]string, error) {
 			return nil, err
 		}
 		for _, name := range names {
-			if id := runtime.ID(name); found[id] == "" && id.Valid() {
+			if id, ok := UnitOf(name); ok && found[id] == "" {
 				found[id] = path.Join(d.root.Name, name)
 			}
 		}
@@ -105,13 +125,25 @@ func (d *Driver) Make(_ context.Context, req driver.Request) (launcher.Entry, er
 	return entry, setNewLimits(group, limits)
 }
 
+// Enclose implements driver.Driver. The container's cgroup is the workload: only
+// we remove it, once the outcome is on record.
+func (d *Driver) Enclose(_ context.Context, req driver.Request) (driver.Enclosure, error) {
+	return driver.Enclosure{CgroupsPath: cgroup.Path(req.Workload)}, nil
+}
+
 // Update implements driver.Driver.
 func (d *Driver) Update(_ context.Context, workload string, limits runtime.Limits) error {
+	if isContainer(workload) {
+		return nil
+	}
 	return replaceLimits(d.root.Find(workload), limits)
 }
 
 // Remove implements driver.Driver.
 func (d *Driver) Remove(_ context.Context, workload string) error {
+	if isContainer(workload) {
+		return cgroup.Remove(cgroup.Everywhere(workload)...)
+	}
 	return cgroup.Remove(d.root.Find(workload).Dirs()...)
 }
 
@@ -131,7 +163,7 @@ func (d *Driver) Purge(ctx context.Context) error {
 	if err := d.root.Child(KeeperGroup).Kill(ctx); err != nil {
 		return err
 	}
-	return cgroup.Remove(d.root.AllDirs()...)
+	return cgroup.Remove(append(d.root.AllDirs(), cgroup.Everywhere(d.root.Name)...)...)
 }
 
 // Close implements driver.Driver.

@@ -18,10 +18,13 @@ var ErrUnavailable = errors.New("unavailable")
 // Driver makes and removes workloads. Every call is safe to repeat.
 type Driver interface {
 	// Workload names the workload that a unit will have.
-	Workload(def runtime.Definition) string
+	Workload(def runtime.Definition) (string, error)
 	// Workloads lists those that exist.
 	Workloads(ctx context.Context) (map[runtime.ID]string, error)
 	Make(ctx context.Context, req Request) (launcher.Entry, error)
+	// Enclose is Make for a container, whose own cgroup the OCI runtime makes.
+	Enclose(ctx context.Context, req Request) (Enclosure, error)
+	// Update leaves a container's own cgroup to the OCI runtime.
 	Update(ctx context.Context, workload string, limits runtime.Limits) error
 	// Remove removes a workload that has no processes.
 	Remove(ctx context.Context, workload string) error
@@ -41,6 +44,15 @@ type Request struct {
 	// LauncherPID gives the process that will become the unit's, to a driver
 	// that puts it in the workload itself.
 	LauncherPID func(context.Context) (int, error)
+}
+
+// Enclosure is where an OCI runtime is to put a container.
+type Enclosure struct {
+	// CgroupsPath is for the OCI spec. With Systemd it names a scope.
+	CgroupsPath string
+	Systemd     bool
+	// Leaf names the container's cgroup, unless that is the workload itself.
+	Leaf string
 }
 
 // CPUWeight is the cgroup v2 weight for a request: 100 a CPU, and the kernel's

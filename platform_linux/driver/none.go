@@ -13,7 +13,18 @@ import (
 type None struct{}
 
 // Workload implements Driver.
-func (None) Workload(runtime.Definition) string { return "" }
+func (None) Workload(def runtime.Definition) (string, error) {
+	if def.Placement.Container {
+		return "", ErrNoCgroups
+	}
+	return "", nil
+}
+
+// ErrNoCgroups is why None runs no container.
+var ErrNoCgroups = runtime.Refuse("containers need cgroups; run taskletd as root, without --cgroup-driver none")
+
+// Enclose implements Driver.
+func (None) Enclose(context.Context, Request) (Enclosure, error) { return Enclosure{}, ErrNoCgroups }
 
 // Workloads implements Driver.
 func (None) Workloads(context.Context) (map[runtime.ID]string, error) { return nil, nil }

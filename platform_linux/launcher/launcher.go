@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
+	"tasklet/runtime/record"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	Name = "tasklet-launcher"
 	// SocketFD is where a launcher finds its socket to the keeper.
 	SocketFD = 3
+	// DefaultPath is the PATH of a task that sets none.
+	DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// failureCode is the exit code of a launcher that ran nothing.
 	failureCode = 125
 )
@@ -42,6 +45,11 @@ type Plan struct {
 	Stderr   string   `json:"stderr"`
 	User     *User    `json:"user,omitempty"`
 	OOMScore int      `json:"oomScore"`
+	// Stdin is empty for /dev/null.
+	Stdin string `json:"stdin,omitempty"`
+	// Container, if set, has the launcher become the OCI runtime. Program is
+	// then empty, so a keeper that knows no containers runs nothing.
+	Container *record.Container `json:"container,omitempty"`
 }
 
 // Entry is the way into a workload. None uses cgroup.procs, which waits about
@@ -76,6 +84,8 @@ type Report struct {
 	Reusable bool `json:"reusable,omitempty"`
 }
 
+var keeperPID = os.Getppid()
+
 // Main carries out plans until the keeper hangs up. It does not return. The
 // caller must be locked to the main thread since init, which keeps that thread
 // out of tasks' cgroups: the launcher's memory is charged to wherever it is.
@@ -108,14 +118,27 @@ func serve(socket *os.File) {
 }
 
 func run(plan Plan) (child int, err error) {
-	stdio := []uintptr{0}
-	for _, path := range []string{plan.Stdout, plan.Stderr} {
-		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_APPEND|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	output := unix.O_WRONLY | unix.O_APPEND
+	if c := plan.Container; c != nil {
+		if plan.Program = c.Runtime[0]; c.Console != nil {
+			output = unix.O_RDWR // as a reader of its own FIFOs, it gets no SIGPIPE when the keeper dies
+		}
+		// A runtime that outlived the keeper could start a container that nobody knows of.
+		if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil || os.Getppid() != keeperPID {
+			os.Exit(failureCode)
+		}
+	}
+	stdio, modes := []uintptr{0, 1, 2}, []int{unix.O_RDONLY, output, output}
+	for i, path := range []string{plan.Stdin, plan.Stdout, plan.Stderr} {
+		if path == "" {
+			continue
+		}
+		fd, err := unix.Open(path, modes[i]|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return 0, &fs.PathError{Op: "open", Path: path, Err: err}
 		}
 		defer unix.Close(fd)
-		stdio = append(stdio, uintptr(fd))
+		stdio[i] = uintptr(fd)
 	}
 	if err := os.Chdir(plan.Dir); err != nil {
 		return 0, err
@@ -189,8 +212,13 @@ func find(plan Plan) (string, error) {
 }
 
 func become(plan Plan, program string, stdio []uintptr) error {
-	if err := errors.Join(unix.Dup3(int(stdio[1]), 1, 0), unix.Dup3(int(stdio[2]), 2, 0)); err != nil {
-		return err
+	for target, fd := range stdio {
+		if int(fd) == target {
+			continue
+		}
+		if err := unix.Dup3(int(fd), target, 0); err != nil {
+			return err
+		}
 	}
 	if u := plan.User; u != nil {
 		if err := errors.Join(syscall.Setgroups(u.Groups), syscall.Setgid(u.GID), syscall.Setuid(u.UID)); err != nil {

@@ -20,8 +20,8 @@ var ErrGone = errors.New("the process is gone")
 
 // Stat is part of /proc/PID/stat.
 type Stat struct {
-	Parent, Group int
-	Zombie        bool
+	Parent, Group, Session int
+	Zombie                 bool
 	// Birth and CPUTicks are in hundredths of a second; Birth counts from boot.
 	Birth, CPUTicks uint64
 	Threads         uint64
@@ -54,6 +54,7 @@ func ReadStat(pid int) (Stat, error) {
 		Zombie:        fields[0] == "Z",
 		Parent:        int(field(4)),
 		Group:         int(field(5)),
+		Session:       int(field(6)),
 		CPUTicks:      field(14) + field(15) + field(16) + field(17),
 		Threads:       field(20),
 		Birth:         field(22),

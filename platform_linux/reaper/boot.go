@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -15,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/console"
 	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
@@ -37,6 +40,8 @@ type Boot struct {
 	Records   record.Snapshot `json:"records,omitempty"`
 	// Handles are inherited pidfds of main processes.
 	Handles map[runtime.ID]proc.Handle `json:"handles,omitempty"`
+	// Consoles are inherited ends of containers' streams.
+	Consoles map[runtime.ID]console.Files `json:"consoles,omitempty"`
 }
 
 // readBoot also leaves no descriptor that a task could inherit.
@@ -78,6 +83,9 @@ func (b Boot) descriptors() []int {
 	for _, handle := range b.Handles {
 		fds = append(fds, int(handle))
 	}
+	for _, files := range b.Consoles {
+		fds = slices.AppendSeq(fds, maps.Values(files))
+	}
 	return fds
 }
 
@@ -89,6 +97,9 @@ func (h *host) Upgrade(program string) error {
 		defer lock.Unlock()
 	}
 	boot := h.boot
+	var resume func()
+	boot.Consoles, resume = h.consoles.Pause()
+	defer resume()
 	boot.Version, boot.Handles = BootVersion, map[runtime.ID]proc.Handle{}
 	for _, p := range h.polled {
 		if p.handle != noFD {

@@ -3,6 +3,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/console"
 	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
@@ -33,6 +35,8 @@ type host struct {
 	memory *record.Memory // nil if the records are in the kernel
 	epoll  int
 	spares chan *child
+
+	consoles *console.Hub
 
 	// reaping is held from taking a status until it is on record.
 	reaping sync.Mutex
@@ -58,12 +62,16 @@ type process struct {
 	alarm  int
 	// suspectUntil is zero unless the OOM count is being checked.
 	suspectUntil time.Time
-	exited       bool
-	status       unix.WaitStatus
+	// oom is kept once seen, for systemd may remove the cgroup that counted it.
+	oom    *runtime.OOM
+	exited bool
+	status unix.WaitStatus
+	// reaped is closed when wait has given the status.
+	reaped chan struct{}
 }
 
 func newProcess(p record.Process) *process {
-	return &process{Process: p, handle: noFD, alarm: noFD}
+	return &process{Process: p, handle: noFD, alarm: noFD, reaped: make(chan struct{})}
 }
 
 func newHost(boot Boot, memory *record.Memory) (*host, error) {
@@ -75,7 +83,7 @@ func newHost(boot Boot, memory *record.Memory) (*host, error) {
 		return nil, err
 	}
 	return &host{
-		boot: boot, memory: memory, epoll: epoll, spares: make(chan *child, spareLaunchers),
+		boot: boot, memory: memory, epoll: epoll, spares: make(chan *child, spareLaunchers), consoles: console.NewHub(),
 		children: map[int]*process{}, leases: map[*lease]bool{}, polled: map[int]*process{},
 	}, nil
 }
@@ -86,7 +94,10 @@ func (h *host) run() {
 	for _, unused := range h.boot.Handles {
 		unused.Close()
 	}
-	h.boot.Handles, h.boot.Records = nil, nil
+	for _, unused := range h.boot.Consoles {
+		unused.Close()
+	}
+	h.boot.Handles, h.boot.Consoles, h.boot.Records = nil, nil, nil
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGCHLD)
 	go func() {
@@ -104,13 +115,18 @@ func (h *host) run() {
 
 // Watch implements keeper.Host.
 func (h *host) Watch(id runtime.ID, identity record.Process, ended func(runtime.Outcome)) error {
+	if c := identity.Container; c != nil && c.Console != nil {
+		h.consoles.Adopt(id, c.Bundle, *c.Console, h.boot.Consoles[id])
+		delete(h.boot.Consoles, id)
+	}
 	h.mu.Lock()
 	p := h.children[identity.PID]
 	h.mu.Unlock()
 	if p == nil || p.Birth != identity.Birth {
 		var err error
 		if p, err = h.adopt(id, identity); errors.Is(err, proc.ErrGone) {
-			h.settle(&process{Process: record.Process{Workload: identity.Workload}, ended: ended}, false)
+			identity.PID = 0
+			h.settle(&process{Process: identity, unit: id, ended: ended}, false)
 			return nil
 		} else if err != nil {
 			return err
@@ -167,7 +183,8 @@ func (h *host) arm(p *process) error {
 			return err
 		}
 	}
-	if group, ok := h.group(p); ok {
+	// Any other count is still there when the main process has exited.
+	if group, ok := h.oomGroup(p); ok && (!p.mainOnly() || group.Name != p.Workload) {
 		go h.armOOM(p, group)
 	}
 	return nil
@@ -217,8 +234,9 @@ func (h *host) reapOne() (more bool) {
 	p := h.children[pid]
 	h.forking.Unlock()
 	watched := p != nil && p.ended != nil
-	if p != nil {
+	if p != nil && !p.exited {
 		p.exited, p.status = true, status
+		close(p.reaped)
 	} else {
 		for l := range h.leases {
 			l.strays[pid] = status
@@ -270,12 +288,15 @@ func (h *host) settle(p *process, statusKnown bool) {
 	if statusKnown {
 		outcome.Exit = exitOf(p.status)
 	}
-	group, contained := h.group(p)
-	if contained {
+	if group, ok := h.oomGroup(p); ok {
 		outcome.OOM = group.OOM()
+		h.mu.Lock()
+		outcome.OOM = cmp.Or(outcome.OOM, p.oom)
+		h.mu.Unlock()
 	}
+	h.consoles.Finish(p.unit) // whoever sees the outcome finds the log complete
 	p.ended(outcome)
-	if contained {
+	if group, contained := h.group(p); contained {
 		go sweep(group)
 	} else if p.PID > 0 {
 		_ = unix.Kill(-p.PID, unix.SIGKILL)

@@ -12,6 +12,7 @@ import (
 
 	"tasklet/platform_linux/launcher"
 	"tasklet/platform_linux/proc"
+	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
 
@@ -33,7 +34,7 @@ func (l *lease) Ready() (int, error) {
 }
 
 // Run implements keeper.Launcher.
-func (l *lease) Run(encoded json.RawMessage, claim func(record.Process) error) (record.Process, error) {
+func (l *lease) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Process) error) (record.Process, error) {
 	h := l.host
 	h.mu.Lock()
 	l.strays, h.leases[l] = map[int]unix.WaitStatus{}, true
@@ -41,19 +42,23 @@ func (l *lease) Run(encoded json.RawMessage, claim func(record.Process) error) (
 	h.mu.Unlock()
 
 	var plan struct {
-		Workload string
-		Entry    launcher.Entry
+		Workload  string
+		Entry     launcher.Entry
+		Container *record.Container
 	}
 	err := json.Unmarshal(encoded, &plan)
-	if plan.Entry.Forks() {
+	forks := plan.Entry.Forks() || plan.Container != nil
+	if forks {
 		identity = record.Process{}
 	}
-	identity.Workload = plan.Workload
+	identity.Workload, identity.Container = plan.Workload, plan.Container
 	if err == nil {
 		err = claim(identity)
 	}
 	var report launcher.Report
-	if err == nil {
+	if err == nil && plan.Container != nil {
+		report.Child, err = l.runContainer(id, *plan.Container, encoded)
+	} else if err == nil {
 		report, err = l.exchange(encoded)
 	}
 	// Without a child, a launcher that forks was killed, and the claim is all that is known.
@@ -69,7 +74,7 @@ func (l *lease) Run(encoded json.RawMessage, claim func(record.Process) error) (
 	switch {
 	case reusable:
 		l.rest()
-	case err == nil && !plan.Entry.Forks(): // it is the task now
+	case err == nil && !forks: // it is the task now
 		_ = l.socket.Close()
 		h.replaceSpare()
 	default:
@@ -95,7 +100,7 @@ func (l *lease) exchange(plan json.RawMessage) (launcher.Report, error) {
 // takeChild notes the task that the launcher forked, and returns its birth.
 func (l *lease) takeChild(pid int) uint64 {
 	h := l.host
-	stat, _ := proc.ReadStat(pid) // with no lock: it waits for the exec to finish
+	stat, err := proc.ReadStat(pid) // with no lock: it waits for the exec to finish
 	p := newProcess(record.Process{PID: pid, Birth: stat.Birth})
 	h.reaping.Lock()
 	defer h.reaping.Unlock()
@@ -106,6 +111,8 @@ func (l *lease) takeChild(pid int) uint64 {
 		if now, err := proc.ReadStat(pid); err != nil || now.Birth != p.Birth {
 			p.exited, p.status = true, status
 		}
+	} else if errors.Is(err, proc.ErrGone) { // an OCI runtime reaped it, so wait will never tell of it
+		return 0
 	}
 	h.children[pid] = p
 	return p.Birth

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/console"
 	"tasklet/platform_linux/proc"
 	"tasklet/platform_linux/xattr"
 	"tasklet/runtime/keeper"
@@ -54,7 +55,7 @@ func Main() error {
 		return err
 	}
 	h.run()
-	listener, err := listen(boot.Socket, k)
+	hangUp, err := h.listen(k)
 	if err != nil {
 		return err
 	}
@@ -65,10 +66,10 @@ func Main() error {
 		reachable := true
 		if _, err := os.Stat(boot.Socket); daemons == 0 && errors.Is(err, fs.ErrNotExist) {
 			// The run folder was deleted. The next daemon makes it again.
-			next, err := listen(boot.Socket, k)
+			next, err := h.listen(k)
 			if reachable = err == nil; reachable {
-				_ = listener.Close()
-				listener = next
+				hangUp()
+				hangUp = next
 			}
 		}
 		if daemons > 0 || units > 0 || memory != nil && reachable {
@@ -92,16 +93,29 @@ func ignoreNoSignal() {
 	}
 }
 
-func listen(path string, k *keeper.Keeper) (*net.UnixListener, error) {
-	_ = os.Remove(path) // we hold the lock, so it is stale
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+// listen opens the consoles' socket first, so a daemon that has the keeper's has both.
+func (h *host) listen(k *keeper.Keeper) (hangUp func(), err error) {
+	consoles, err := listen(console.Address(h.boot.Socket), h.consoles.Serve)
+	if err != nil {
+		return nil, err
+	}
+	requests, err := listen(&net.UnixAddr{Net: "unix", Name: h.boot.Socket}, func(conn *net.UnixConn) { k.Serve(conn) })
+	if err != nil {
+		return nil, errors.Join(err, consoles.Close())
+	}
+	return func() { _, _ = consoles.Close(), requests.Close() }, nil
+}
+
+func listen(address *net.UnixAddr, serve func(*net.UnixConn)) (*net.UnixListener, error) {
+	_ = os.Remove(address.Name) // we hold the lock, so it is stale
+	listener, err := net.ListenUnix(address.Net, address)
 	if err != nil {
 		return nil, err
 	}
 	listener.SetUnlinkOnClose(false)
 	go func() {
 		for {
-			conn, err := listener.Accept()
+			conn, err := listener.AcceptUnix()
 			switch {
 			case errors.Is(err, net.ErrClosed):
 				return
@@ -109,9 +123,9 @@ func listen(path string, k *keeper.Keeper) (*net.UnixListener, error) {
 				slog.Warn("cannot accept", "error", err)
 				time.Sleep(checkInterval)
 			default:
-				go k.Serve(conn)
+				go serve(conn)
 			}
 		}
 	}()
-	return listener, os.Chmod(path, 0o600)
+	return listener, os.Chmod(address.Name, 0o600)
 }

@@ -18,6 +18,18 @@ const (
 	oomPoll   = 50 * time.Millisecond
 )
 
+// oomGroup is the cgroup that counts the unit's OOM kills. On v1 that is only
+// the one that the victim was in.
+func (h *host) oomGroup(p *process) (cgroup.Group, bool) {
+	group, ok := h.group(p)
+	if c := p.Container; ok && !group.Unified && c != nil && c.Leaf != "" {
+		group = group.Find(c.Leaf)
+	}
+	return group, ok
+}
+
+func (p *process) mainOnly() bool { return p.Container != nil && p.Container.MainOnly }
+
 func (h *host) armOOM(p *process, group cgroup.Group) {
 	alarm, events, err := group.OOMAlarm()
 	h.mu.Lock()
@@ -37,26 +49,32 @@ func (h *host) armOOM(p *process, group cgroup.Group) {
 }
 
 // suspectOOM checks a unit's OOM count now and for a while. If the kernel has
-// killed any of its processes, the rest are killed too: what is left of a task
-// would otherwise hang, or report success. It needs h.mu.
+// killed any of its processes, the rest are killed too, unless only the main
+// one matters: what is left of a task would hang, or report success. It needs h.mu.
 func (h *host) suspectOOM(p *process, span time.Duration) {
 	checking := !p.suspectUntil.IsZero()
 	p.suspectUntil = time.Now().Add(span)
 	if checking {
 		return
 	}
-	group, _ := h.group(p)
+	group, _ := h.oomGroup(p)
+	spared := p.mainOnly()
 	go func() {
-		for {
+		for began := time.Now(); ; {
 			checked := time.Now()
-			if group.OOM() != nil {
-				sweep(group)
+			if oom := group.OOM(); oom != nil {
+				h.mu.Lock()
+				p.oom = oom
+				h.mu.Unlock()
+				if !spared {
+					sweep(group)
+				}
 				return
 			}
 			if h.cleared(p, checked) {
 				return
 			}
-			time.Sleep(oomPoll)
+			time.Sleep(min(time.Since(began)/50+time.Millisecond/2, oomPoll))
 		}
 	}()
 }

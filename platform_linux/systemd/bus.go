@@ -158,10 +158,8 @@ func (b *bus) start(ctx context.Context, pid int, scope unit, slices ...unit) er
 
 // startOneByOne is the slower way, for when some of the units are there already.
 func startOneByOne(ctx context.Context, conn *sd.Conn, scope unit, slices []unit, result chan<- string) (int, error) {
-	for _, slice := range slices {
-		if _, err := conn.StartTransientUnitContext(ctx, slice.Name, "replace", slice.Properties, nil); err != nil && !isError(err, unitExists) {
-			return 0, err
-		}
+	if err := queueSlices(ctx, conn, slices); err != nil {
+		return 0, err
 	}
 	job, err := conn.StartTransientUnitContext(ctx, scope.Name, "replace", scope.Properties, result)
 	if isError(err, propertyReadOnly) { // too old to have an OOM policy for scopes
@@ -171,6 +169,27 @@ func startOneByOne(ctx context.Context, conn *sd.Conn, scope unit, slices []unit
 		return conn.StartUnitContext(ctx, scope.Name, "replace", result)
 	}
 	return job, err
+}
+
+func queueSlices(ctx context.Context, conn *sd.Conn, slices []unit) error {
+	for _, slice := range slices {
+		if _, err := conn.StartTransientUnitContext(ctx, slice.Name, "replace", slice.Properties, nil); err != nil && !isError(err, unitExists) {
+			return err
+		}
+	}
+	return nil
+}
+
+// startSlices makes slices, outermost first, and waits for the last.
+func (b *bus) startSlices(ctx context.Context, made func() bool, slices []unit) error {
+	return b.do(ctx, func(ctx context.Context, conn *sd.Conn) error {
+		if err := queueSlices(ctx, conn, slices); err != nil || made() {
+			return err
+		}
+		return await(ctx, conn, made, func(result chan<- string) (int, error) {
+			return conn.StartUnitContext(ctx, slices[len(slices)-1].Name, "replace", result)
+		})
+	})
 }
 
 func (b *bus) stop(ctx context.Context, name string) error {

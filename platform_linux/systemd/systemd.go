@@ -7,6 +7,9 @@
 //	└─ tasklet-FRAMEWORK.slice
 //	   └─ tasklet-FRAMEWORK-UNIT.slice    the limits and counters
 //	      └─ tasklet-UNIT-PID.scope       the processes
+//
+// A container's scope is made by the OCI runtime, and its slice may be in one of
+// the kubelet's.
 package systemd
 
 import (
@@ -39,7 +42,10 @@ const (
 	listTimeout = 2 * time.Second
 )
 
-var rootStem = regexp.MustCompile(`^[A-Za-z0-9]\w{0,39}(-\w{1,40}){0,2}$`)
+var (
+	rootStem   = regexp.MustCompile(`^[A-Za-z0-9]\w{0,39}(-\w{1,40}){0,2}$`)
+	parentStem = regexp.MustCompile(`^[A-Za-z0-9][\w.]*(-[\w.]+)*$`)
+)
 
 // Stem returns a root slice's name without ".slice".
 func Stem(root string) (string, error) {
@@ -91,7 +97,19 @@ func (d *Driver) Foreign() bool {
 }
 
 // Workload implements driver.Driver.
-func (d *Driver) Workload(def runtime.Definition) string {
+func (d *Driver) Workload(def runtime.Definition) (string, error) {
+	given := def.Placement.CgroupParent
+	if given == "" {
+		return d.ownWorkload(def), nil
+	}
+	stem, isSlice := strings.CutSuffix(path.Base(given), sliceSuffix)
+	if !isSlice || !parentStem.MatchString(stem) {
+		return "", runtime.Refuse("with the systemd driver a cgroup parent is a slice, not %.200q; set the kubelet's cgroupDriver to systemd", given)
+	}
+	return cgroup.Top().Child(SlicePath(stem + "-" + string(def.ID))).Name, nil
+}
+
+func (d *Driver) ownWorkload(def runtime.Definition) string {
 	parent := d.stem + "-" + cmp.Or(string(def.Parent), noParent)
 	return path.Join(d.root.Name, parent+sliceSuffix, parent+"-"+string(def.ID)+sliceSuffix)
 }
@@ -125,7 +143,7 @@ func (d *Driver) Workloads(ctx context.Context) (map[runtime.ID]string, error) {
 	found := map[runtime.ID]string{}
 	for _, slice := range slices {
 		if def, ok := d.parse(slice); ok {
-			found[def.ID] = d.Workload(def)
+			found[def.ID] = d.ownWorkload(def)
 		}
 	}
 	return found, nil
@@ -150,16 +168,11 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 	}
 	d.parents.RLock()
 	defer d.parents.RUnlock()
-	slice, parent := path.Base(req.Workload), path.Base(path.Dir(req.Workload))
+	slice := path.Base(req.Workload)
 	def, _ := d.parse(slice)
-	var slices []unit
-	if !cgroup.Exists(d.root.Home, parent) {
-		slices = append(slices, unit{Name: parent, Properties: standing(req.Launch.ParentDescription)})
-	}
-	slices = append(slices, unit{Name: slice, Properties: taskSlice(req.Launch)})
 	// With the PID in its name, a launch that is resumed gets a scope of its own.
 	scope := unit{Name: fmt.Sprintf("%s-%s-%d.scope", d.stem, def.ID, pid), Properties: taskScope(req.Launch)}
-	if err := d.bus.start(ctx, pid, scope, slices...); err != nil {
+	if err := d.bus.start(ctx, pid, scope, d.slicesFor(req)...); err != nil {
 		return launcher.Entry{}, fmt.Errorf("cannot start %s: %w", slice, err)
 	}
 	if !cgroup.Within(pid, slice) {
@@ -172,6 +185,31 @@ func (d *Driver) Make(ctx context.Context, req driver.Request) (launcher.Entry, 
 	}
 	// systemd takes cpu and cpuacct for one mount, and ignores a cpuacct that is apart.
 	return launcher.Entry{Enter: []string{group.CPUAcct}}, os.MkdirAll(group.CPUAcct, 0o755)
+}
+
+// slicesFor lists the slices to make, outermost first. It needs d.parents.
+func (d *Driver) slicesFor(req driver.Request) []unit {
+	var slices []unit
+	if parent := path.Dir(req.Workload); d.isFramework(parent) && !cgroup.Exists(d.root.Home, path.Base(parent)) {
+		slices = append(slices, unit{Name: path.Base(parent), Properties: standing(req.Launch.ParentDescription)})
+	}
+	return append(slices, unit{Name: path.Base(req.Workload), Properties: taskSlice(req.Launch)})
+}
+
+func (d *Driver) isFramework(name string) bool { return path.Dir(name) == d.root.Name }
+
+// Enclose implements driver.Driver.
+func (d *Driver) Enclose(ctx context.Context, req driver.Request) (driver.Enclosure, error) {
+	d.parents.RLock()
+	defer d.parents.RUnlock()
+	slice := path.Base(req.Workload)
+	made := func() bool { return cgroup.Exists(d.root.Below(req.Workload).Home, ".") }
+	if err := d.bus.startSlices(ctx, made, d.slicesFor(req)); err != nil {
+		return driver.Enclosure{}, fmt.Errorf("cannot start %s: %w", slice, err)
+	}
+	d.label(req.Workload, req.Launch.Description)
+	id := strings.TrimSuffix(slice[strings.LastIndexByte(slice, '-')+1:], sliceSuffix)
+	return driver.Enclosure{CgroupsPath: slice + ":tasklet:" + id, Systemd: true, Leaf: path.Join(req.Workload, "tasklet-"+id+".scope")}, nil
 }
 
 // primeMigration moves the keeper to where it is. The first move of a process in
@@ -207,7 +245,7 @@ func (d *Driver) Remove(ctx context.Context, workload string) error {
 		return err
 	}
 	parent := path.Dir(workload)
-	if !cgroup.Childless(d.root.Below(parent).Home) {
+	if !d.isFramework(parent) || !cgroup.Childless(d.root.Below(parent).Home) {
 		return nil
 	}
 	d.parents.Lock()
@@ -223,7 +261,7 @@ func (d *Driver) removeSlice(ctx context.Context, name string) error {
 		return err
 	}
 	// systemd tries once, and not at all for a unit that it has forgotten.
-	return cgroup.Remove(d.root.Below(name).AllDirs()...)
+	return cgroup.Remove(cgroup.Everywhere(name)...)
 }
 
 // PlaceKeeper implements driver.Driver.

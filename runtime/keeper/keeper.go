@@ -27,7 +27,7 @@ type Launcher interface {
 	Ready() (pid int, err error)
 	// Run carries out a plan in the host's own format. Nothing of the unit runs
 	// before claim has succeeded.
-	Run(plan json.RawMessage, claim func(record.Process) error) (record.Process, error)
+	Run(id runtime.ID, plan json.RawMessage, claim func(record.Process) error) (record.Process, error)
 	// Discard ends the process, even in the middle of Run.
 	Discard()
 }
@@ -140,7 +140,7 @@ func (k *Keeper) start(id runtime.ID, plan json.RawMessage, launcher Launcher) e
 	t.launcher = launcher
 	k.mu.Unlock()
 
-	p, err := launcher.Run(plan, func(p record.Process) error { return k.book.SetProcess(id, p) })
+	p, err := launcher.Run(id, plan, func(p record.Process) error { return k.book.SetProcess(id, p) })
 	if err != nil {
 		k.neverStarted(id, err.Error())
 		return nil

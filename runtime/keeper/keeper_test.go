@@ -33,7 +33,7 @@ func (*fakeHost) Upgrade(program string) error                                  
 func (fakeLauncher) Ready() (int, error)                                        { return 7, nil }
 func (l fakeLauncher) Discard()                                                 { close(l.discarded) }
 
-func (l fakeLauncher) Run(_ json.RawMessage, claim func(record.Process) error) (record.Process, error) {
+func (l fakeLauncher) Run(_ runtime.ID, _ json.RawMessage, claim func(record.Process) error) (record.Process, error) {
 	p := record.Process{PID: 7}
 	err := claim(p)
 	if l.host.hanging != nil {

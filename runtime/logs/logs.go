@@ -1,4 +1,4 @@
-// Package logs reads the output files in a unit's sandbox.
+// Package logs reads the output files in a sandbox, and writes those of CRI.
 package logs
 
 import (

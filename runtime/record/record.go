@@ -40,6 +40,21 @@ type Process struct {
 	Birth     uint64    `json:"birth"`
 	Workload  string    `json:"workload,omitempty"`
 	StartedAt time.Time `json:"startedAt,omitzero"`
+	// Container is nil for a process on the host's own files.
+	Container *Container `json:"container,omitempty"`
+}
+
+// Container is what the keeper, and any later daemon, must know of a container.
+type Container struct {
+	// Bundle is its folder, and Runtime the OCI runtime with its global flags.
+	Bundle  string   `json:"bundle"`
+	Runtime []string `json:"runtime"`
+	// Leaf is the cgroup of the processes, if that is beneath the workload's.
+	Leaf       string           `json:"leaf,omitempty"`
+	StopSignal int              `json:"stopSignal"`
+	MainOnly   bool             `json:"mainOnly,omitempty"`
+	Console    *runtime.Console `json:"console,omitempty"`
+	Addresses  []string         `json:"addresses,omitempty"`
 }
 
 // Record is what could be read of a unit.
@@ -49,6 +64,14 @@ type Record struct {
 	Process *Process
 	// Untracked is true if the record cannot say whether a process was started.
 	Untracked bool
+}
+
+// Container is nil unless the unit was launched as one.
+func (r Record) Container() *Container {
+	if r.Process == nil {
+		return nil
+	}
+	return r.Process.Container
 }
 
 // Book reads and writes records.
@@ -120,6 +143,9 @@ func (b Book) Read(id runtime.ID) (Record, error) {
 	}
 	if p := rec.Process; p != nil {
 		rec.PID, rec.StartedAt, rec.Workload = p.PID, p.StartedAt, p.Workload
+	}
+	if c := rec.Container(); c != nil {
+		rec.Addresses = c.Addresses
 	}
 
 	head, err := load[header](b, id, keyHeader)

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"tasklet/server/history"
 	"tasklet/server/model"
 	"tasklet/server/resources"
+	"tasklet/server/rpcerror"
 )
 
 // Config describes a node.
@@ -29,6 +31,8 @@ type Config struct {
 	Resources  resources.List
 	Attributes []*pb.Attribute
 	Version    string
+	// LaunchCRI translates a task of model.CRIFramework for the runtime.
+	LaunchCRI func(model.Task) (runtime.Launch, error)
 }
 
 // Agent is a node's tasks and frameworks. Its errors are gRPC statuses.
@@ -60,6 +64,13 @@ type Agent struct {
 	tokens map[tokenKey]*task
 	// debris has the units that an interrupted Create left, while they are removed.
 	debris map[runtime.ID]bool
+
+	// cri owns the CRI containers. It is not among frameworks, so nothing can be asked of it.
+	cri *framework
+	// pods has the units that are CRI's business.
+	pods      map[runtime.ID]bool
+	firstPods []runtime.Unit
+	watcher   Watcher
 }
 
 type tokenKey struct{ framework, token string }
@@ -70,6 +81,9 @@ var errClosing = status.Error(codes.Unavailable, "taskletd is stopping")
 
 // unavailable reports a failure of the node that a later try may not meet.
 func unavailable(doing string, err error) error {
+	if errors.Is(err, runtime.ErrRefused) {
+		return rpcerror.From(err)
+	}
 	return status.Errorf(codes.Unavailable, "cannot %s: %v", doing, err)
 }
 
@@ -91,6 +105,8 @@ func Open(ctx context.Context, config Config) (*Agent, error) {
 		latest:     map[history.Key]*task{},
 		tokens:     map[tokenKey]*task{},
 		debris:     map[runtime.ID]bool{},
+		cri:        newFramework(model.Framework{Spec: &pb.FrameworkSpec{Id: model.CRIFramework}}),
+		pods:       map[runtime.ID]bool{},
 	}
 	a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	if err := a.recover(ctx); err != nil {

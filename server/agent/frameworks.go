@@ -80,6 +80,9 @@ func (a *Agent) isFrameworkUnit(id runtime.ID) bool {
 
 // ownerOf finds a recovered task's framework. It needs a.mu.
 func (a *Agent) ownerOf(t *model.Task) *framework {
+	if t.Framework == model.CRIFramework {
+		return a.cri
+	}
 	f := a.frameworks[t.Framework]
 	if f == nil {
 		f = newFramework(model.Framework{Spec: &pb.FrameworkSpec{Id: t.Framework}})

@@ -28,6 +28,7 @@ func (a *Agent) Launch(ctx context.Context, req *pb.LaunchTaskRequest) (*pb.Task
 		return nil, err
 	case isNew:
 		a.record(t)
+		a.unbar(t)
 	case !proto.Equal(t.Spec, req.GetSpec()):
 		return nil, status.Errorf(codes.InvalidArgument, "the launch token was used for another spec, of the task %q; make a new token", t.Spec.GetId())
 	}
@@ -43,7 +44,7 @@ func (a *Agent) Launch(ctx context.Context, req *pb.LaunchTaskRequest) (*pb.Task
 	return a.view(t), nil
 }
 
-// admit returns a new task with its lock held and its worker barred.
+// admit returns a new task as addBarred does.
 func (a *Agent) admit(req *pb.LaunchTaskRequest, request resources.List) (t *task, isNew bool, err error) {
 	frameworkID, spec, unit := orDefault(req.GetFrameworkId()), req.GetSpec(), runtime.NewID()
 	a.mu.Lock()
@@ -66,10 +67,22 @@ func (a *Agent) admit(req *pb.LaunchTaskRequest, request resources.List) (t *tas
 		return nil, false, err
 	}
 	accepted.Sandbox = filepath.Join(a.config.DataDir, "sandboxes", string(unit))
-	t = a.add(model.Task{Unit: unit, Accepted: accepted}, f)
+	return a.addBarred(model.Task{Unit: unit, Accepted: accepted}, f), true, nil
+}
+
+// addBarred adds a task with its lock held and its worker barred. It needs a.mu.
+func (a *Agent) addBarred(m model.Task, owner *framework) *task {
+	t := a.add(m, owner)
 	t.changing.Lock()
 	t.working = true
-	return t, true, nil
+	return t
+}
+
+func (a *Agent) unbar(t *task) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	t.working = false
+	a.wake(t)
 }
 
 // checkRoom needs a.mu.
@@ -90,23 +103,21 @@ func (a *Agent) checkRoom(frameworkID, taskID string) error {
 	return nil
 }
 
-// record writes a new task's record and lets its worker go.
+// record writes a new task's record and releases its lock.
 func (a *Agent) record(t *task) {
 	defer t.changing.Unlock()
-	def, err := t.Definition(t.Unit)
+	def, err := t.Definition()
 	if err == nil {
 		err = a.rt.Create(a.ctx, def)
 	}
-	if err != nil {
-		_ = a.rt.Destroy(a.ctx, t.Unit) // or else the next listing does
+	if err == nil {
+		return
 	}
+	_ = a.rt.Destroy(a.ctx, t.Unit) // or else the next listing does
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if t.working = false; err != nil {
-		t.refusal = unavailable("write the task's record", err)
-		a.drop(t)
-		close(t.started)
-		close(t.ended)
-	}
-	a.wake(t)
+	t.refusal = unavailable("write the task's record", err)
+	a.drop(t)
+	close(t.started)
+	close(t.ended)
 }

@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"tasklet/runtime"
@@ -28,7 +30,12 @@ func (a *Agent) recover(ctx context.Context) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.serving = true
+	// Tasks first: a pod that a container is in is no debris, whatever became of its record.
+	slices.SortStableFunc(units, func(a, b runtime.Unit) int { return cmp.Compare(b.Kind, a.Kind) })
 	for _, unit := range units {
+		if unit.Kind == runtime.KindPod {
+			a.pods[unit.ID], a.firstPods = true, append(a.firstPods, unit)
+		}
 		a.adopt(unit)
 	}
 	for _, f := range a.frameworks {
@@ -41,7 +48,7 @@ func (a *Agent) recover(ctx context.Context) error {
 // adopt takes in a unit that is not in memory. It needs a.mu.
 func (a *Agent) adopt(unit runtime.Unit) {
 	switch {
-	case a.units[unit.ID] != nil, a.debris[unit.ID], unit.ID == nodeUnit:
+	case a.units[unit.ID] != nil, a.debris[unit.ID], unit.ID == nodeUnit, a.pods[unit.ID], unit.Kind == runtime.KindPod:
 	case unit.Kind != runtime.KindTask && unit.Workload == "" && a.isFrameworkUnit(unit.ID):
 	case unit.Incomplete, unit.Kind == runtime.KindFramework,
 		unit.Kind == "" && unit.Workload == "" && unit.Phase() == runtime.Created: // nothing ran in any of these
@@ -51,6 +58,9 @@ func (a *Agent) adopt(unit runtime.Unit) {
 		t := model.TaskOf(unit)
 		if t.Damage != "" {
 			slog.Warn("a task's record is damaged", "unit", unit.ID, "task", t.Spec.GetId(), "damage", t.Damage)
+		}
+		if t.Pod != "" {
+			a.pods[t.Pod] = true
 		}
 		a.wake(a.add(t, a.ownerOf(&t)))
 	}
@@ -130,7 +140,7 @@ func (a *Agent) resync() error {
 	var strangers []runtime.ID
 	a.mu.Lock()
 	for _, unit := range units {
-		if t := a.units[unit.ID]; t == nil && unit.ID != nodeUnit && unit.Kind != runtime.KindFramework {
+		if t := a.units[unit.ID]; t == nil && unit.ID != nodeUnit && unit.Kind != runtime.KindFramework && !a.pods[unit.ID] {
 			strangers = append(strangers, unit.ID)
 		} else if t != nil && !unit.Incomplete && (unit.Damage == "" || unit.Damage == t.Damage) {
 			listed[unit.ID] = unit.Phase()

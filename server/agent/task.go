@@ -21,8 +21,8 @@ type task struct {
 	// changing orders the changes to one task, each of which is written to the
 	// record before it is shown. It is taken before Agent.mu.
 	changing sync.Mutex
-	// started is closed when the task has left TASK_STAGING.
-	started, ended chan struct{}
+	// started is closed when the task has left TASK_STAGING, and gone when it has no record.
+	started, ended, gone chan struct{}
 	// refusal is why the record could not be made. It is set before they close.
 	refusal error
 
@@ -37,7 +37,7 @@ type task struct {
 func (a *Agent) add(m model.Task, owner *framework) *task {
 	t := &task{
 		Task: m, key: history.KeyOf(m.Framework, m.Spec.GetId()), owner: owner,
-		started: make(chan struct{}), ended: make(chan struct{}),
+		started: make(chan struct{}), ended: make(chan struct{}), gone: make(chan struct{}),
 	}
 	a.units[t.Unit], owner.tasks[t] = t, true
 	a.live.add(t)
@@ -65,6 +65,8 @@ func (a *Agent) drop(t *task) {
 		delete(a.tokens, key)
 	}
 	a.disown(t)
+	a.tellWatcher(t)
+	close(t.gone)
 }
 
 // disown needs a.mu.
@@ -75,6 +77,7 @@ func (a *Agent) disown(t *task) {
 
 // publish tells those who wait that a task has changed. It needs a.mu.
 func (a *Agent) publish(t *task, before model.Step) {
+	a.tellWatcher(t)
 	if before == model.StepStaging && t.Step() != before {
 		close(t.started)
 	}

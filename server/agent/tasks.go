@@ -116,7 +116,9 @@ func (a *Agent) Logs(ctx context.Context, req *pb.ReadLogsRequest, emit logs.Emi
 		return status.Error(codes.OutOfRange, "an offset is past the size of any file")
 	}
 	t, view, err := a.find(req.GetTask())
-	if err != nil || view.GetSandbox() == "" {
+	if view.GetFrameworkId() == model.CRIFramework {
+		return status.Errorf(codes.FailedPrecondition, "a CRI container's log is the kubelet's; read it with `crictl logs %s`", view.GetIncarnation())
+	} else if err != nil || view.GetSandbox() == "" {
 		return err
 	}
 	ended := make(chan struct{})

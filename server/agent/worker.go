@@ -13,6 +13,14 @@ import (
 
 const actionTimeout = time.Minute
 
+// timeoutOf lets a start take as long as its pull makes progress.
+func timeoutOf(t *task, action model.Action) time.Duration {
+	if action == model.Start && t.Spec.GetContainer() != nil {
+		return 24 * time.Hour
+	}
+	return actionTimeout
+}
+
 // look is the one action that the model does not ask for.
 const look model.Action = "inspect"
 
@@ -60,7 +68,7 @@ func (a *Agent) work(t *task) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for action := a.next(t); action != model.Rest; action = a.next(t) {
-		ctx, cancel := context.WithTimeout(a.ctx, actionTimeout)
+		ctx, cancel := context.WithTimeout(a.ctx, timeoutOf(t, action))
 		if action == model.Start {
 			t.interrupt = cancel
 		}
@@ -87,8 +95,7 @@ func (a *Agent) work(t *task) {
 func (a *Agent) perform(ctx context.Context, t *task, action model.Action) error {
 	switch action {
 	case model.Start:
-		err := a.rt.Start(ctx, t.Unit, a.node.Launch(t.Accepted))
-		return errors.Join(err, a.inspect(ctx, t))
+		return errors.Join(a.start(ctx, t), a.inspect(ctx, t))
 	case model.Condemn:
 		return a.kill(t, nil, model.KillTeardown)
 	case model.Ask:
@@ -104,6 +111,20 @@ func (a *Agent) perform(ctx context.Context, t *task, action model.Action) error
 	default:
 		return a.inspect(ctx, t)
 	}
+}
+
+func (a *Agent) start(ctx context.Context, t *task) error {
+	if t.owner != a.cri {
+		return a.rt.Start(ctx, t.Unit, a.node.Launch(t.Unit, t.Accepted))
+	}
+	a.mu.Lock()
+	container := t.Task
+	a.mu.Unlock()
+	launch, err := a.config.LaunchCRI(container)
+	if err != nil {
+		return err
+	}
+	return a.rt.Start(ctx, t.Unit, launch)
 }
 
 func (a *Agent) stop(ctx context.Context, t *task, how runtime.StopMode, done *bool) error {
@@ -142,8 +163,10 @@ func (a *Agent) release(ctx context.Context, t *task) error {
 	if t.Outcome.NotStarted != "" && t.Sandbox != "" {
 		_ = os.RemoveAll(t.Sandbox)
 	}
-	if err := a.history.Put(a.view(t)); err != nil {
-		slog.Warn("cannot write a task's history", "framework", t.Framework, "task", t.Spec.GetId(), "error", err)
+	if t.owner != a.cri { // whose containers are forgotten when they are removed
+		if err := a.history.Put(a.view(t)); err != nil {
+			slog.Warn("cannot write a task's history", "framework", t.Framework, "task", t.Spec.GetId(), "error", err)
+		}
 	}
 	if err == nil {
 		a.change(t, func() { t.Done.Released = true })

@@ -76,7 +76,7 @@ func (f Framework) Accept(spec *pb.TaskSpec, request resources.List, token *pb.L
 }
 
 // Launch translates a task for the runtime.
-func (n Node) Launch(a Accepted) runtime.Launch {
+func (n Node) Launch(unit runtime.ID, a Accepted) runtime.Launch {
 	command := a.Spec.GetCommand()
 	launch := runtime.Launch{
 		Description:       "Task " + strconv.Quote(a.Spec.GetId()) + " of framework " + strconv.Quote(a.Framework),
@@ -87,6 +87,7 @@ func (n Node) Launch(a Accepted) runtime.Launch {
 		User:              a.User,
 		Sandbox:           a.Sandbox,
 		Limits:            limits(a.Request, cmp.Or(a.Spec.GetLimits(), &pb.Limits{})),
+		Container:         container(unit, a.Spec.GetContainer()),
 	}
 	if len(launch.Argv) > 0 {
 		launch.Program = cmp.Or(command.GetProgram(), launch.Argv[0])
@@ -100,8 +101,12 @@ func (n Node) environment(a Accepted) []string {
 	if a.Checkpoint {
 		checkpoint = "1"
 	}
+	sandbox := a.Sandbox
+	if a.Spec.GetContainer() != nil {
+		sandbox = runtime.SandboxPath
+	}
 	env := []string{
-		"MESOS_SANDBOX=" + a.Sandbox,
+		"MESOS_SANDBOX=" + sandbox,
 		"MESOS_DIRECTORY=" + a.Sandbox,
 		"MESOS_FRAMEWORK_ID=" + a.Framework,
 		"MESOS_EXECUTOR_ID=" + a.Spec.GetId(),

@@ -16,8 +16,8 @@ import (
 const (
 	// DefaultFramework has no scheduler: its updates count as acknowledged.
 	DefaultFramework = "default"
-	// criFramework is kept free for the kubelet's containers.
-	criFramework = "cri"
+	// CRIFramework has the containers that are made through CRI.
+	CRIFramework = "cri"
 	anyRole      = "*"
 )
 
@@ -72,7 +72,7 @@ func CheckFramework(spec *pb.FrameworkSpec) error {
 		return err
 	}
 	switch timeout := spec.GetFailoverTimeout(); {
-	case spec.GetId() == DefaultFramework || spec.GetId() == criFramework:
+	case spec.GetId() == DefaultFramework || spec.GetId() == CRIFramework:
 		return invalid("the framework ID %q is reserved; choose another", spec.GetId())
 	case proto.Size(spec) > MaxFrameworkBytes:
 		return invalid("the framework's spec is %d bytes, over the limit of %d", proto.Size(spec), MaxFrameworkBytes)

@@ -125,7 +125,7 @@ func TestUpdatesAreAFunctionOfTheRecord(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		f, task, clock := framework(pb.Capability_CAPABILITY_TASK_KILLING_STATE), newTask(), 0
 		task.TokenExpiry = at(rapid.IntRange(0, 50).Draw(t, "expiry"))
-		def, err := task.Definition(task.Unit)
+		def, err := task.Definition()
 		require.NoError(t, err)
 		unit, destroyed := runtime.Unit{Definition: def}, false
 		var received []*pb.Update

@@ -48,7 +48,7 @@ func (t *Task) Next(now time.Time, f Framework) (Action, time.Time) {
 	switch {
 	case !kill.Wanted() && f.TearingDown:
 		return Condemn, never
-	case !kill.Wanted() && t.Phase() == runtime.Created && !t.Unreadable():
+	case !kill.Wanted() && t.Phase() == runtime.Created && !t.Unreadable() && !t.Notes.Held:
 		return Start, never
 	case !kill.Wanted(), t.Done.Forced:
 		return Rest, never

@@ -87,12 +87,14 @@ func DecodeFramework(text []byte) (Framework, error) {
 }
 
 // Definition gives the record of a new task.
-func (a Accepted) Definition(unit runtime.ID) (runtime.Definition, error) {
-	wire, err1 := proto.Marshal(a.Spec)
-	spec, err2 := encode(storedTask{Accepted: a, Spec: wire})
-	notes, err3 := Notes{}.Encode()
-	return runtime.Definition{ID: unit, Kind: runtime.KindTask, Parent: FrameworkUnit(a.Framework), Spec: spec, Notes: notes},
-		cmp.Or(err1, err2, err3)
+func (t *Task) Definition() (runtime.Definition, error) {
+	wire, err1 := proto.Marshal(t.Spec)
+	spec, err2 := encode(storedTask{Accepted: t.Accepted, Spec: wire})
+	notes, err3 := t.Notes.Encode()
+	return runtime.Definition{
+		ID: t.Unit, Kind: runtime.KindTask, Parent: FrameworkUnit(t.Framework), Spec: spec, Notes: notes,
+		Placement: runtime.Placement{Container: t.Spec.GetContainer() != nil, CgroupParent: t.CgroupParent},
+	}, cmp.Or(err1, err2, err3)
 }
 
 // TaskOf reads a task from its unit. If the spec is lost, the task goes by the
@@ -104,7 +106,9 @@ func TaskOf(unit runtime.Unit) Task {
 	if t.Accepted, specErr = decodeAccepted(unit.Spec); specErr != nil {
 		t.Accepted = Accepted{Framework: DefaultFramework, Spec: &pb.TaskSpec{Id: string(unit.ID)}}
 	}
-	t.Notes, notesErr = decode[Notes](unit.Notes)
+	if t.Notes, notesErr = decode[Notes](unit.Notes); notesErr != nil {
+		t.Notes.Held = t.Framework == CRIFramework
+	}
 	if err := cmp.Or(specErr, notesErr); err != nil && t.Damage == "" {
 		t.Damage = strings.ToValidUTF8(err.Error(), "?")
 	}

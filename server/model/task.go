@@ -6,6 +6,7 @@ package model
 
 import (
 	"cmp"
+	"encoding/json"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -40,6 +41,11 @@ type Accepted struct {
 	User       string `json:"user,omitempty"`
 	Role       string `json:"role"`
 	Checkpoint bool   `json:"checkpoint,omitempty"`
+	// Pod and Origin are those of a CRI container. Origin is that API's own account of it.
+	Pod    runtime.ID      `json:"pod,omitempty"`
+	Origin json.RawMessage `json:"origin,omitempty"`
+	// CgroupParent only serves to make the record.
+	CgroupParent string `json:"-"`
 
 	Spec    *pb.TaskSpec   `json:"-"`
 	Request resources.List `json:"-"`
@@ -50,6 +56,9 @@ type Notes struct {
 	Kill Kill `json:"kill,omitzero"`
 	// Acked is the last update that was acknowledged.
 	Acked Step `json:"acked,omitempty"`
+	// Held keeps a CRI container from starting. Origin is CRI's own notes.
+	Held   bool   `json:"held,omitempty"`
+	Origin string `json:"origin,omitempty"`
 }
 
 // Kill is the intent to kill a task.
@@ -84,7 +93,7 @@ type Done struct{ Asked, Forced, Released bool }
 func (t *Task) Ended() bool { return t.Outcome != nil }
 
 // Unreadable reports whether the task's spec was lost.
-func (t *Task) Unreadable() bool { return t.Spec.GetCommand() == nil }
+func (t *Task) Unreadable() bool { return t.Spec.GetCommand() == nil && t.Spec.GetContainer() == nil }
 
 // Settled reports whether the task has ended and nobody is owed word of it.
 // Its ID is then free.
@@ -119,7 +128,7 @@ func (t *Task) Observe(unit runtime.Unit) {
 		return
 	}
 	if t.StartedAt.IsZero() && !unit.StartedAt.IsZero() {
-		t.PID, t.StartedAt = unit.PID, unit.StartedAt
+		t.PID, t.StartedAt, t.Addresses = unit.PID, unit.StartedAt, unit.Addresses
 	}
 	t.Outcome = unit.Outcome
 }
@@ -137,6 +146,7 @@ func (t *Task) View() *pb.Task {
 		CreateTime:  timestamp(t.At),
 		StartTime:   timestamp(t.StartedAt),
 		Damage:      t.Damage,
+		Addresses:   t.Addresses,
 	}
 	if t.Ended() {
 		view.FinishTime = timestamp(t.Outcome.FinishedAt)

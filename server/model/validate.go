@@ -50,7 +50,8 @@ func CheckLaunch(spec *pb.TaskSpec, token *pb.LaunchToken) (resources.List, erro
 	if token != nil && (token.GetValue() == "" || len(token.GetValue()) > MaxTokenBytes || !token.GetExpireTime().IsValid()) {
 		return nil, invalid("a launch token needs a value of 1 to %d bytes and an expire time", MaxTokenBytes)
 	}
-	if err := cmp.Or(CheckID("task", spec.GetId()), checkCommand(spec.GetCommand()), CheckKillPolicy(spec.GetKillPolicy())); err != nil {
+	if err := cmp.Or(CheckID("task", spec.GetId()), checkCommand(spec.GetCommand(), spec.GetContainer() != nil),
+		checkContainer(spec.GetContainer(), spec.GetCommand()), CheckKillPolicy(spec.GetKillPolicy())); err != nil {
 		return nil, err
 	}
 	request, err := resources.FromProto(spec.GetResources())
@@ -63,13 +64,13 @@ func CheckLaunch(spec *pb.TaskSpec, token *pb.LaunchToken) (resources.List, erro
 	return request, nil
 }
 
-func checkCommand(c *pb.Command) error {
+func checkCommand(c *pb.Command, optional bool) error {
 	switch {
-	case c.GetShell() == "" && len(c.GetArgv()) == 0:
+	case !hasCommand(c) && !optional:
 		return invalid("the task has no command; set either shell or argv")
 	case c.GetShell() != "" && (len(c.GetArgv()) > 0 || c.GetProgram() != ""):
 		return invalid("the command has shell as well as argv or program; set only one")
-	case c.GetShell() == "" && c.GetProgram() == "" && c.GetArgv()[0] == "":
+	case len(c.GetArgv()) > 0 && c.GetProgram() == "" && c.GetArgv()[0] == "":
 		return invalid("the command's program is empty")
 	case slices.ContainsFunc(append([]string{c.GetShell(), c.GetProgram(), c.GetUser()}, c.GetArgv()...), hasNUL):
 		return invalid("the command has a NUL byte, which no process can be given")

@@ -1,4 +1,4 @@
-// Package taskapi serves tasklet.v1.TaskService from an agent.
+// Package taskapi serves tasklet.v1 from an agent and an image store.
 package taskapi
 
 import (
@@ -13,6 +13,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/images"
 	"tasklet/runtime/logs"
 	"tasklet/server/agent"
 )
@@ -20,11 +21,12 @@ import (
 const windowBytes = 1 << 20
 
 // NewServer returns a server of the Task API, with health and reflection.
-func NewServer(a *agent.Agent) *grpc.Server {
+func NewServer(a *agent.Agent, store *images.Store) *grpc.Server {
 	server := grpc.NewServer(
 		// Fixed windows spare each call a ping, and standing workers the growth of a stack.
 		grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(windowBytes), grpc.NumStreamWorkers(2))
 	pb.RegisterTaskServiceServer(server, &service{agent: a})
+	pb.RegisterImageServiceServer(server, &imageService{store: store})
 	checks := health.NewServer()
 	checks.SetServingStatus(pb.TaskService_ServiceDesc.ServiceName, healthpb.HealthCheckResponse_SERVING)
 	healthpb.RegisterHealthServer(server, checks)

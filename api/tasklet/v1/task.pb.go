@@ -88,8 +88,10 @@ type TaskSpec struct {
 	Role string `protobuf:"bytes,8,opt,name=role,proto3" json:"role,omitempty"`
 	// Attributes that the node must have, with values written as in --attributes.
 	RequiredAttributes map[string]string `protobuf:"bytes,9,rep,name=required_attributes,json=requiredAttributes,proto3" json:"required_attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Unset: the task runs on the node's own files.
+	Container     *Container `protobuf:"bytes,10,opt,name=container,proto3" json:"container,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskSpec) Reset() {
@@ -185,7 +187,14 @@ func (x *TaskSpec) GetRequiredAttributes() map[string]string {
 	return nil
 }
 
-// Exactly one of `shell` and `argv` is set.
+func (x *TaskSpec) GetContainer() *Container {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+// Exactly one of `shell` and `argv` is set; or, with a container, at most one.
 type Command struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A command line for the node's shell.
@@ -446,7 +455,9 @@ type Task struct {
 	StartTime  *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	FinishTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=finish_time,json=finishTime,proto3" json:"finish_time,omitempty"`
 	// What is wrong with the task's record, if it cannot be read.
-	Damage        string `protobuf:"bytes,11,opt,name=damage,proto3" json:"damage,omitempty"`
+	Damage string `protobuf:"bytes,11,opt,name=damage,proto3" json:"damage,omitempty"`
+	// Its IP addresses on the CNI network, once it has started.
+	Addresses     []string `protobuf:"bytes,12,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -558,6 +569,13 @@ func (x *Task) GetDamage() string {
 	return ""
 }
 
+func (x *Task) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
+}
+
 type TaskStats struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Time             *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
@@ -649,7 +667,7 @@ var File_tasklet_v1_task_proto protoreflect.FileDescriptor
 const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15tasklet/v1/task.proto\x12\n" +
-	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atasklet/v1/resources.proto\x1a\x17tasklet/v1/status.proto\"\xa5\x04\n" +
+	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atasklet/v1/container.proto\x1a\x1atasklet/v1/resources.proto\x1a\x17tasklet/v1/status.proto\"\xda\x04\n" +
 	"\bTaskSpec\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -660,7 +678,9 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"killPolicy\x128\n" +
 	"\x06labels\x18\a \x03(\v2 .tasklet.v1.TaskSpec.LabelsEntryR\x06labels\x12\x12\n" +
 	"\x04role\x18\b \x01(\tR\x04role\x12]\n" +
-	"\x13required_attributes\x18\t \x03(\v2,.tasklet.v1.TaskSpec.RequiredAttributesEntryR\x12requiredAttributes\x1a9\n" +
+	"\x13required_attributes\x18\t \x03(\v2,.tasklet.v1.TaskSpec.RequiredAttributesEntryR\x12requiredAttributes\x123\n" +
+	"\tcontainer\x18\n" +
+	" \x01(\v2\x15.tasklet.v1.ContainerR\tcontainer\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aE\n" +
@@ -682,7 +702,7 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\aTaskRef\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x17\n" +
 	"\atask_id\x18\x02 \x01(\tR\x06taskId\x12 \n" +
-	"\vincarnation\x18\x03 \x01(\tR\vincarnation\"\xb6\x03\n" +
+	"\vincarnation\x18\x03 \x01(\tR\vincarnation\"\xd4\x03\n" +
 	"\x04Task\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12(\n" +
@@ -698,7 +718,8 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\vfinish_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"finishTime\x12\x16\n" +
-	"\x06damage\x18\v \x01(\tR\x06damage\"\xa7\x02\n" +
+	"\x06damage\x18\v \x01(\tR\x06damage\x12\x1c\n" +
+	"\taddresses\x18\f \x03(\tR\taddresses\"\xa7\x02\n" +
 	"\tTaskStats\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x124\n" +
 	"\bcpu_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12G\n" +
@@ -738,9 +759,10 @@ var file_tasklet_v1_task_proto_goTypes = []any{
 	nil,                           // 9: tasklet.v1.TaskSpec.RequiredAttributesEntry
 	(*Resource)(nil),              // 10: tasklet.v1.Resource
 	(*Limits)(nil),                // 11: tasklet.v1.Limits
-	(*durationpb.Duration)(nil),   // 12: google.protobuf.Duration
-	(*Status)(nil),                // 13: tasklet.v1.Status
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	(*Container)(nil),             // 12: tasklet.v1.Container
+	(*durationpb.Duration)(nil),   // 13: google.protobuf.Duration
+	(*Status)(nil),                // 14: tasklet.v1.Status
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_tasklet_v1_task_proto_depIdxs = []int32{
 	2,  // 0: tasklet.v1.TaskSpec.command:type_name -> tasklet.v1.Command
@@ -749,21 +771,22 @@ var file_tasklet_v1_task_proto_depIdxs = []int32{
 	4,  // 3: tasklet.v1.TaskSpec.kill_policy:type_name -> tasklet.v1.KillPolicy
 	8,  // 4: tasklet.v1.TaskSpec.labels:type_name -> tasklet.v1.TaskSpec.LabelsEntry
 	9,  // 5: tasklet.v1.TaskSpec.required_attributes:type_name -> tasklet.v1.TaskSpec.RequiredAttributesEntry
-	3,  // 6: tasklet.v1.Command.environment:type_name -> tasklet.v1.EnvironmentVariable
-	12, // 7: tasklet.v1.KillPolicy.grace_period:type_name -> google.protobuf.Duration
-	1,  // 8: tasklet.v1.Task.spec:type_name -> tasklet.v1.TaskSpec
-	13, // 9: tasklet.v1.Task.status:type_name -> tasklet.v1.Status
-	14, // 10: tasklet.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	14, // 11: tasklet.v1.Task.start_time:type_name -> google.protobuf.Timestamp
-	14, // 12: tasklet.v1.Task.finish_time:type_name -> google.protobuf.Timestamp
-	14, // 13: tasklet.v1.TaskStats.time:type_name -> google.protobuf.Timestamp
-	12, // 14: tasklet.v1.TaskStats.cpu_time:type_name -> google.protobuf.Duration
-	12, // 15: tasklet.v1.TaskStats.cpu_throttled_time:type_name -> google.protobuf.Duration
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	12, // 6: tasklet.v1.TaskSpec.container:type_name -> tasklet.v1.Container
+	3,  // 7: tasklet.v1.Command.environment:type_name -> tasklet.v1.EnvironmentVariable
+	13, // 8: tasklet.v1.KillPolicy.grace_period:type_name -> google.protobuf.Duration
+	1,  // 9: tasklet.v1.Task.spec:type_name -> tasklet.v1.TaskSpec
+	14, // 10: tasklet.v1.Task.status:type_name -> tasklet.v1.Status
+	15, // 11: tasklet.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	15, // 12: tasklet.v1.Task.start_time:type_name -> google.protobuf.Timestamp
+	15, // 13: tasklet.v1.Task.finish_time:type_name -> google.protobuf.Timestamp
+	15, // 14: tasklet.v1.TaskStats.time:type_name -> google.protobuf.Timestamp
+	13, // 15: tasklet.v1.TaskStats.cpu_time:type_name -> google.protobuf.Duration
+	13, // 16: tasklet.v1.TaskStats.cpu_throttled_time:type_name -> google.protobuf.Duration
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_tasklet_v1_task_proto_init() }
@@ -771,6 +794,7 @@ func file_tasklet_v1_task_proto_init() {
 	if File_tasklet_v1_task_proto != nil {
 		return
 	}
+	file_tasklet_v1_container_proto_init()
 	file_tasklet_v1_resources_proto_init()
 	file_tasklet_v1_status_proto_init()
 	type x struct{}

@@ -1,0 +1,197 @@
+//go:build linux
+
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/containers"
+	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/launcher"
+	"tasklet/platform_linux/systemd"
+	"tasklet/runtime"
+	"tasklet/runtime/images"
+	"tasklet/runtime/record"
+)
+
+var _ runtime.Containers = (*Backend)(nil)
+
+// Images is the node's store.
+func (b *Backend) Images() *images.Store { return b.shop.Images }
+
+// Features implements runtime.Containers.
+func (b *Backend) Features(ctx context.Context) runtime.Features {
+	features := runtime.Features{NoNetwork: b.shop.Network.Check(), NoRuntime: driver.ErrNoCgroups}
+	if b.cgroups != nil {
+		_, features.NoRuntime = b.shop.Runtimes.Find("")
+		features.Handlers = b.shop.Runtimes.Handlers(ctx)
+	}
+	return features
+}
+
+// CheckPlace implements runtime.Containers.
+func (b *Backend) CheckPlace(handler, cgroupParent string) error {
+	if _, err := b.driver.Workload(runtime.Definition{ID: runtime.NewID(), Placement: runtime.Placement{Container: true, CgroupParent: cgroupParent}}); err != nil {
+		return err
+	}
+	_, err := b.shop.Runtimes.Find(handler)
+	return err
+}
+
+// OpenPod implements runtime.Containers.
+func (b *Backend) OpenPod(ctx context.Context, id runtime.ID, pod runtime.Pod) ([]string, error) {
+	return b.shop.Pod(id).Open(ctx, pod)
+}
+
+// Dial implements runtime.Containers.
+func (b *Backend) Dial(ctx context.Context, pod runtime.ID, shared runtime.Namespaces, port uint16) (net.Conn, error) {
+	return b.shop.Pod(pod).Dial(ctx, shared.HostNetwork, port)
+}
+
+// PodStats implements runtime.Containers.
+func (b *Backend) PodStats(_ context.Context, id runtime.ID, parent string) (stats runtime.PodStats, err error) {
+	if stem, isSlice := strings.CutSuffix(filepath.Base(parent), ".slice"); isSlice && b.info.Driver == string(Systemd) {
+		parent = systemd.SlicePath(stem)
+	}
+	if parent != "" {
+		if measured, err := (cgroupTree{cgroup.Top().Child(parent)}).Stats(); err == nil { // it may not be made yet
+			stats.Cgroup = &measured
+		}
+	}
+	stats.Interfaces, err = b.shop.Pod(id).Interfaces()
+	return stats, err
+}
+
+// Prepare implements runtime.Containers.
+func (b *Backend) Prepare(ctx context.Context, id runtime.ID, launch runtime.Launch) (runtime.Prepared, error) {
+	rec, err := b.read(ctx, id)
+	if err != nil {
+		return runtime.Prepared{}, err
+	}
+	bundle, err := b.shop.Prepare(ctx, id, rec.Workload, launch)
+	return bundle.Prepared, err
+}
+
+// planContainer is planProcess for a container.
+func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.Request, plan launcher.Plan) (launcher.Plan, error) {
+	launch := req.Launch
+	bundle, err := b.shop.Prepare(ctx, id, req.Workload, launch)
+	if err != nil {
+		return plan, err
+	}
+	if launch.Sandbox != "" {
+		if err := makeSandbox(plan, &launcher.User{UID: int(bundle.UID), GID: int(bundle.GID)}); err != nil {
+			return plan, err
+		}
+	}
+	if other := launch.Container.PIDsOf; other != "" {
+		rec, err := b.readRunning(ctx, other)
+		if err != nil || b.shop.JoinPIDs(id, rec.PID) != nil || !b.handles.alive(rec) {
+			return plan, fmt.Errorf("cannot share the PID namespace of %s, which is not running", other)
+		}
+	}
+	place, err := b.driver.Enclose(ctx, req)
+	if err != nil {
+		return plan, err
+	}
+	return b.shop.Plan(id, bundle, launch, place, plan)
+}
+
+func (b *Backend) asContainer(rec record.Record) containers.Running {
+	return containers.Running{ID: rec.ID, Container: *rec.Container(), Group: b.cgroups.Find(rec.Workload)}
+}
+
+func (b *Backend) running(ctx context.Context, id runtime.ID) (containers.Running, error) {
+	rec, err := b.readRunning(ctx, id)
+	if err != nil {
+		return containers.Running{}, err
+	} else if rec.Container() == nil {
+		return containers.Running{}, runtime.Refuse("the unit is not a container")
+	}
+	return b.asContainer(rec), nil
+}
+
+// Exec implements runtime.Containers.
+func (b *Backend) Exec(ctx context.Context, id runtime.ID, argv []string, streams runtime.Streams) (int, error) {
+	c, err := b.running(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	return c.Exec(ctx, argv, streams)
+}
+
+// Attach implements runtime.Containers.
+func (b *Backend) Attach(ctx context.Context, id runtime.ID, streams runtime.Streams, last bool) error {
+	c, err := b.running(ctx, id)
+	if err != nil {
+		return err
+	} else if c.Console == nil {
+		return runtime.Refuse("the container has no console")
+	}
+	left := make(chan struct{})
+	err = c.Attach(ctx, b.consoles, streams, func() (stay bool) {
+		if !last || c.Console.Terminal {
+			close(left)
+			return false
+		}
+		// The client may have gone, and the container must get its end of input all the same.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), openPatience)
+		defer cancel()
+		_ = b.consoles.CloseStdin(ctx, id)
+		b.handles.closeStdin(id)
+		return true
+	})
+	select {
+	case <-left:
+	default:
+		if alive, _ := b.handles.poll(id); alive && err == nil && ctx.Err() == nil {
+			err = errors.New("the output was cut off, because it was not read or the keeper was replaced; attach again")
+		}
+	}
+	return err
+}
+
+// ReopenLog implements runtime.Containers.
+func (b *Backend) ReopenLog(ctx context.Context, id runtime.ID) error {
+	if _, err := b.keeper.peer(ctx); err != nil {
+		return err
+	}
+	return b.consoles.ReopenLog(ctx, id)
+}
+
+// Footprint implements runtime.Containers.
+func (b *Backend) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
+	return b.shop.Footprint(ctx, id)
+}
+
+// Volume implements runtime.Containers.
+func (b *Backend) Volume() (runtime.Volume, error) { return b.shop.Volume() }
+
+// Census implements runtime.Containers.
+func (b *Backend) Census(ctx context.Context, id runtime.ID) (census runtime.Census, err error) {
+	c, err := b.running(ctx, id)
+	if err != nil {
+		return census, err
+	}
+	pids, err := c.Group.Procs()
+	for _, pid := range pids {
+		dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
+		descriptors, _ := os.ReadDir(dir)
+		census.Processes++
+		for _, descriptor := range descriptors {
+			census.Descriptors++
+			if target, _ := os.Readlink(dir + descriptor.Name()); strings.HasPrefix(target, "socket:") {
+				census.Sockets++
+			}
+		}
+	}
+	return census, err
+}

@@ -1,0 +1,189 @@
+//go:build linux
+
+// Package console holds a container's standard streams in the keeper, copies
+// its output to its log, and lets the daemon reach both.
+//
+// The streams are FIFOs in the container's bundle, so a keeper that inherits
+// nothing can open them again. A terminal can only be inherited.
+package console
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/runtime"
+	"tasklet/runtime/logs"
+)
+
+// Stream names one of a console's descriptors, and its FIFO.
+type Stream string
+
+// The streams. A console with a Terminal has no other.
+const (
+	Stdin    Stream = "stdin"
+	Stdout   Stream = runtime.Stdout
+	Stderr   Stream = runtime.Stderr
+	Terminal Stream = "terminal"
+)
+
+// Path is a stream's FIFO or, for Terminal, the socket that an OCI runtime sends it to.
+func (s Stream) Path(bundle string) string { return filepath.Join(bundle, string(s)) }
+
+// Files are the keeper's ends of the streams, or copies of them. None blocks.
+type Files map[Stream]int
+
+// Close closes them all.
+func (f Files) Close() {
+	for _, fd := range f {
+		_ = unix.Close(fd)
+	}
+}
+
+// FIFOs lists the streams that a console has FIFOs for.
+func FIFOs(config runtime.Console) []Stream {
+	switch {
+	case config.Terminal:
+		return nil
+	case config.Stdin:
+		return []Stream{Stdout, Stderr, Stdin}
+	default:
+		return []Stream{Stdout, Stderr}
+	}
+}
+
+// tapPatience is how long an attached client that does not read may hold up the output.
+const tapPatience = 5 * time.Second
+
+// console is one container's.
+type console struct {
+	bundle string
+	// turn holds one token. It guards log, and is held from looking at output
+	// until that is in the log and out of the FIFO.
+	turn    chan struct{}
+	log     *logs.CRIFile
+	ending  atomic.Bool
+	copiers sync.WaitGroup
+
+	mu      sync.Mutex
+	files   Files
+	outputs []*os.File
+	taps    map[Stream][]*os.File
+}
+
+func newConsole(bundle string, config runtime.Console) *console {
+	return &console{bundle: bundle, turn: make(chan struct{}, 1), log: logs.NewCRIFile(config.Log), files: Files{}}
+}
+
+func (c *console) openFIFO(stream Stream) error {
+	fd, err := unix.Open(stream.Path(c.bundle), unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: stream.Path(c.bundle), Err: err}
+	}
+	c.add(stream, fd)
+	return nil
+}
+
+// add takes over a descriptor, and copies what comes out of it.
+func (c *console) add(stream Stream, fd int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.files[stream] = fd; stream == Stdin {
+		return
+	}
+	_ = unix.SetNonblock(fd, true)
+	file := os.NewFile(uintptr(fd), string(stream))
+	c.outputs = append(c.outputs, file)
+	c.copiers.Go(func() { c.copy(stream, file) })
+}
+
+// finish copies the output that is left, and closes everything.
+func (c *console) finish() {
+	c.mu.Lock()
+	c.ending.Store(true)
+	for _, file := range c.outputs {
+		_ = file.SetReadDeadline(time.Now())
+	}
+	c.mu.Unlock()
+	c.copiers.Wait()
+	c.closeStdin()
+
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	c.log.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, file := range slices.Concat(c.outputs, c.taps[Stdout], c.taps[Stderr]) {
+		_ = file.Close()
+	}
+	c.files, c.taps = nil, nil
+}
+
+func (c *console) reopenLog() error {
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	if c.ending.Load() {
+		return runtime.ErrNotRunning
+	}
+	return c.log.Reopen()
+}
+
+// closeStdin removes the FIFO too, or the next keeper would open it again.
+func (c *console) closeStdin() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if fd, ok := c.files[Stdin]; ok {
+		_, _ = os.Remove(Stdin.Path(c.bundle)), unix.Close(fd)
+		delete(c.files, Stdin)
+	}
+}
+
+// tap takes over the pipes of a client, which from now on get the output too.
+func (c *console) tap(pipes Files) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.files == nil {
+		pipes.Close()
+		return
+	}
+	if c.taps == nil {
+		c.taps = map[Stream][]*os.File{}
+	}
+	for stream, fd := range pipes {
+		_ = unix.SetNonblock(fd, true)
+		c.taps[stream] = append(c.taps[stream], os.NewFile(uintptr(fd), "tap"))
+	}
+}
+
+func (c *console) tapsOf(stream Stream) []*os.File {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.taps[stream])
+}
+
+func (c *console) feedTaps(stream Stream, output []byte) {
+	for _, tap := range c.tapsOf(stream) {
+		err := tap.SetWriteDeadline(time.Now().Add(tapPatience))
+		if _, writeErr := tap.Write(output); errors.Join(err, writeErr) != nil {
+			_ = tap.Close()
+			c.mu.Lock()
+			c.taps[stream] = slices.DeleteFunc(c.taps[stream], func(other *os.File) bool { return other == tap })
+			c.mu.Unlock()
+		}
+	}
+}
+
+// withFiles keeps the descriptors open during use.
+func (c *console) withFiles(use func(Files)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	use(maps.Clone(c.files))
+}

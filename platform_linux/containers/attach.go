@@ -1,0 +1,75 @@
+//go:build linux
+
+package containers
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/console"
+	"tasklet/runtime"
+)
+
+// Attach returns when the keeper has closed the output, or ctx ends. It calls
+// inputEnded, and returns too if that gives false.
+func (r Running) Attach(ctx context.Context, keeper console.Client, streams runtime.Streams, inputEnded func() (stay bool)) error {
+	ctx, leave := context.WithCancel(ctx)
+	defer leave()
+	taps := console.Files{}
+	var copiers errgroup.Group
+	// Standard output is always tapped, since its end is the container's.
+	for stream, out := range map[console.Stream]io.Writer{console.Stdout: cmp.Or(streams.Out, io.Discard), console.Stderr: streams.Err} {
+		if out == nil {
+			continue
+		}
+		var pipe [2]int
+		if err := unix.Pipe2(pipe[:], unix.O_NONBLOCK|unix.O_CLOEXEC); err != nil {
+			taps.Close()
+			return err
+		}
+		tap := os.NewFile(uintptr(pipe[0]), "tap")
+		context.AfterFunc(ctx, func() { _ = tap.Close() })
+		taps[stream] = pipe[1]
+		copiers.Go(func() error {
+			if _, err := io.Copy(out, tap); err != nil && ctx.Err() == nil {
+				leave()
+				return err
+			}
+			return nil
+		})
+	}
+	files, err := keeper.Files(ctx, r.ID, taps)
+	if taps.Close(); err != nil {
+		return err
+	}
+	inputStream := console.Stdin
+	if r.Console.Terminal {
+		inputStream = console.Terminal
+	}
+	fd, hasInput := files[inputStream]
+	delete(files, inputStream)
+	if files.Close(); hasInput {
+		input := os.NewFile(uintptr(fd), "input")
+		defer input.Close()
+		if r.Console.Terminal {
+			go followResizes(input, streams.Resize, ctx.Done())
+		}
+		if streams.In != nil && r.Console.Stdin {
+			go func() {
+				_, _ = io.Copy(input, streams.In)
+				if !r.Console.Terminal {
+					_ = input.Close()
+				}
+				if !inputEnded() {
+					leave()
+				}
+			}()
+		}
+	}
+	return copiers.Wait()
+}

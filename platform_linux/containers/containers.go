@@ -1,0 +1,128 @@
+//go:build linux
+
+// Package containers makes and removes the files and mounts of containers and
+// pods. Each has two folders, named by its unit:
+//
+//	RUN/containers/ID    the OCI bundle: spec, mounts and FIFOs
+//	DATA/containers/ID   what the container writes
+//	RUN/pods/ID          pinned namespaces, /dev/shm and files for /etc
+//	DATA/networks/ID     what CNI must undo
+//
+// RUN and DATA belong to one cgroup root, since a folder here whose unit has no
+// record is taken for a leftover.
+package containers
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/platform_linux/cni"
+	"tasklet/platform_linux/oci"
+	"tasklet/platform_linux/overlay"
+	"tasklet/platform_linux/pod"
+	"tasklet/runtime"
+	"tasklet/runtime/images"
+	"tasklet/runtime/record"
+)
+
+// Shop has what containers are made of.
+type Shop struct {
+	RunDir, DataDir string
+	Images          *images.Store
+	Runtimes        *oci.Runtimes
+	Network         cni.Network
+	// InitProgram is statically linked, and acts as launcher.Init.
+	InitProgram string
+}
+
+// Bundle is a container's folder.
+func (s *Shop) Bundle(id runtime.ID) string { return filepath.Join(s.RunDir, "containers", string(id)) }
+
+func (s *Shop) scratch(id runtime.ID) string {
+	return filepath.Join(s.DataDir, "containers", string(id))
+}
+
+// Pod is the pod of a unit, open or not.
+func (s *Shop) Pod(id runtime.ID) pod.Pod {
+	return pod.Pod{
+		ID: id, CNI: s.Network,
+		Dir: filepath.Join(s.RunDir, "pods", string(id)), NetworkDir: filepath.Join(s.DataDir, "networks", string(id)),
+	}
+}
+
+func (s *Shop) dirs(id runtime.ID) []string {
+	return []string{s.Bundle(id), s.scratch(id), s.Pod(id).Dir, s.Pod(id).NetworkDir}
+}
+
+// workloadLink names the container's cgroup, which may be anywhere, in case its record is lost.
+const workloadLink = "workload"
+
+// List names each unit that has a folder, with its workload if that is known.
+// After a reboot those on disk are all that is left.
+func (s *Shop) List() map[runtime.ID]string {
+	found := map[runtime.ID]string{}
+	for i, parent := range s.dirs("") {
+		entries, err := os.ReadDir(parent)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			slog.Warn("cannot look for leftovers", "error", err)
+		}
+		for _, entry := range entries {
+			if id := runtime.ID(entry.Name()); id.Valid() && found[id] == "" {
+				if found[id] = ""; i == 0 {
+					found[id], _ = os.Readlink(filepath.Join(s.Bundle(id), workloadLink))
+				}
+			}
+		}
+	}
+	return found
+}
+
+// Remove removes whatever a unit has here. Its processes must have ended.
+// launched is from its record, and may be nil.
+func (s *Shop) Remove(ctx context.Context, id runtime.ID, launched *record.Container) error {
+	var errs []error
+	if _, err := os.Lstat(s.Bundle(id)); !errors.Is(err, fs.ErrNotExist) {
+		errs = append(errs, s.forget(ctx, id, launched), overlay.RemoveMounts(s.Bundle(id)))
+		defer s.Images.Collect()
+	}
+	if errors.Join(errs...) == nil { // not from under a mount
+		errs = append(errs, os.RemoveAll(s.scratch(id)))
+	}
+	return errors.Join(append(errs, s.Pod(id).Close(ctx))...)
+}
+
+func (s *Shop) stateRoot() string { return filepath.Join(s.RunDir, "oci") }
+
+// forget removes the OCI runtime's own state. Calling the runtime for that would
+// take longer than all the rest, so it is done only for those we do not know.
+func (s *Shop) forget(ctx context.Context, id runtime.ID, launched *record.Container) (err error) {
+	if launched != nil && !oci.WellKnown(launched.Runtime[0]) {
+		if err := call(ctx, *launched, nil, "delete", "--force", string(id)); err != nil {
+			slog.Warn("the OCI runtime may have left something behind", "unit", id, "error", err)
+		}
+	}
+	roots, _ := os.ReadDir(s.stateRoot())
+	for _, root := range roots {
+		err = errors.Join(err, overlay.RemoveMounts(filepath.Join(s.stateRoot(), root.Name(), string(id))))
+	}
+	return err
+}
+
+// Footprint measures what a container has written.
+func (s *Shop) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
+	return images.Measure(ctx, overlay.Upper(filepath.Join(s.scratch(id), rootName)))
+}
+
+// Volume describes the file system of the data folder.
+func (s *Shop) Volume() (runtime.Volume, error) {
+	var stat unix.Statfs_t
+	path := filepath.Dir(s.DataDir) // which exists before any container does
+	err := unix.Statfs(path, &stat)
+	return runtime.Volume{Path: path, Bytes: stat.Blocks * uint64(stat.Bsize), Inodes: stat.Files, FreeInodes: stat.Ffree}, err
+}

@@ -1,0 +1,75 @@
+//go:build linux
+
+package pod
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"tasklet/runtime"
+)
+
+// namespaced has the beginnings of the settings that belong to a namespace.
+var namespaced = map[string]Namespace{
+	"net/": Network, "kernel/domainname": UTS,
+	"kernel/shm": IPC, "kernel/msg": IPC, "kernel/sem": IPC, "fs/mqueue/": IPC,
+}
+
+// sysctlPath refuses a setting that would reach beyond the pod. As with
+// sysctl(8), the first separator says whether dots or slashes divide the name.
+func sysctlPath(name string, shared runtime.Namespaces) (string, error) {
+	path := name
+	if i := strings.IndexAny(name, "./"); i >= 0 && name[i] == '.' {
+		path = strings.NewReplacer(".", "/", "/", ".").Replace(name)
+	}
+	for prefix, namespace := range namespaced {
+		if strings.HasPrefix(path, prefix) && fs.ValidPath(path) && slices.Contains(Own(shared), namespace) {
+			return path, nil
+		}
+	}
+	return "", runtime.Refuse("the sysctl %.100q would change the host; a pod may set only those of its own network and IPC namespaces", name)
+}
+
+func (p Pod) setSysctls(config runtime.Pod) error {
+	if len(config.Sysctls) == 0 {
+		return nil
+	}
+	proc, err := mountProc()
+	if err != nil {
+		return fmt.Errorf("cannot mount proc to set sysctls: %w", err)
+	}
+	defer unix.Close(proc)
+	return p.inside(Own(config.Namespaces), func() error {
+		for _, name := range slices.Sorted(maps.Keys(config.Sysctls)) {
+			path, _ := sysctlPath(name, config.Namespaces)
+			fd, err := unix.Openat(proc, "sys/"+path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+			if err == nil {
+				_, err = unix.Write(fd, []byte(config.Sysctls[name]))
+				_ = unix.Close(fd)
+			}
+			if err != nil {
+				return runtime.Refuse("cannot set the sysctl %.100q to %.100q: %w", name, config.Sysctls[name], err)
+			}
+		}
+		return nil
+	})
+}
+
+// mountProc returns a proc that is mounted nowhere. The host's /proc/sys is
+// read-only where the node is itself a container.
+func mountProc() (int, error) {
+	context, err := unix.Fsopen("proc", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(context)
+	if err := unix.FsconfigCreate(context); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, 0)
+}

@@ -1,0 +1,130 @@
+package images
+
+import (
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// Remove removes an image with all its names. Containers that run on it go on.
+func (s *Store) Remove(ref string) (Image, error) { return s.remove(ref, false) }
+
+// Untag is Remove, except that of an image with several tags it removes only
+// the one that ref is.
+func (s *Store) Untag(ref string) (Image, error) { return s.remove(ref, true) }
+
+func (s *Store) remove(ref string, onlyTag bool) (Image, error) {
+	defer s.Collect()
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	image, err := s.Find(ref)
+	if err != nil {
+		return image, err
+	}
+	if name, err := parseName(ref); err == nil && onlyTag && len(image.Tags()) > 1 && slices.Contains(image.Tags(), name.String()) {
+		return image, s.save(image.without(name.String()))
+	}
+	if err := os.Remove(s.file(image.ID)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return image, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.images, image.ID)
+	s.reindex()
+	s.spared = true
+	return image, nil
+}
+
+// Collect removes the layers that nothing needs any more. It costs nothing
+// unless an image has been removed, or a pull has failed.
+func (s *Store) Collect() {
+	s.mu.Lock()
+	due := s.spared
+	s.mu.Unlock()
+	if !due {
+		return
+	}
+	trash, err := s.discardUnneeded()
+	if err == nil && trash != "" {
+		// A layer must lose its name on disk before any of its files.
+		if err = s.config.Layers.FlushNames(s.LayersDir()); err == nil {
+			err = os.RemoveAll(trash)
+		}
+	}
+	if err != nil {
+		slog.Warn("cannot remove unused layers", "error", err)
+		s.suspectGarbage()
+	}
+}
+
+func (s *Store) suspectGarbage() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.spared = true
+}
+
+// discardUnneeded moves layers to a folder that it returns. While it holds
+// s.writing no image is added, so no layer that it finds unlisted and unleased
+// can come to be mounted after it has asked the OS.
+func (s *Store) discardUnneeded() (trash string, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	s.spared = false
+	listed := s.listedLayers()
+	s.mu.Unlock()
+	entries, err := os.ReadDir(s.LayersDir())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	var unneeded []LayerName
+	s.mu.Lock()
+	for _, entry := range entries {
+		name := LayerName(entry.Name())
+		if _, ok := listed[name]; !ok && s.leases[name] == 0 {
+			unneeded = append(unneeded, name)
+		} else if !ok {
+			s.spared = true
+		}
+	}
+	s.mu.Unlock()
+	if len(unneeded) == 0 {
+		return "", nil
+	}
+	inUse, err := s.config.Layers.InUse()
+	if err != nil {
+		return "", err
+	}
+	// No image's file may come back after a power loss, and find its layers gone.
+	if err := s.config.Layers.FlushNames(s.indexDir()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	if trash, err = s.workDir(); err != nil {
+		return "", err
+	}
+	for _, name := range unneeded {
+		if inUse[name] {
+			s.suspectGarbage()
+		} else if err := s.discard(name, trash); err != nil {
+			return trash, err
+		}
+	}
+	return trash, nil
+}
+
+// discard takes the layer's turn, for a pull that began meanwhile may want it.
+func (s *Store) discard(name LayerName, trash string) error {
+	s.mu.Lock()
+	if s.leases[name] > 0 {
+		s.spared = true
+		s.mu.Unlock()
+		return nil
+	}
+	done := s.beginTurn(name)
+	s.mu.Unlock()
+	defer done()
+	return os.Rename(s.layerDir(name), filepath.Join(trash, string(name)))
+}

@@ -1,0 +1,118 @@
+package cri
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	pb "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"tasklet/runtime"
+)
+
+// storedVersion numbers the JSON documents that CRI keeps in records.
+const storedVersion = 1
+
+// podSpec is written once.
+type podSpec struct {
+	Config  wire[pb.PodSandboxConfig, *pb.PodSandboxConfig] `json:"config"`
+	Handler string                                          `json:"handler,omitempty"`
+	Created time.Time                                       `json:"created"`
+}
+
+// podState only moves forward.
+type podState string
+
+const (
+	podOpening  podState = "opening"
+	podReady    podState = "ready"
+	podStopping podState = "stopping"
+	podStopped  podState = "stopped"
+)
+
+type podNotes struct {
+	State     podState `json:"state"`
+	Addresses []string `json:"addresses,omitempty"`
+}
+
+// containerSpec is written once. With containerNotes it is all that a start needs.
+type containerSpec struct {
+	Config wire[pb.ContainerConfig, *pb.ContainerConfig] `json:"config"`
+	// Init marks the container that holds a pod's PID namespace. CRI never shows it.
+	Init bool `json:"init,omitempty"`
+
+	// These are the pod's.
+	Handler    string                                        `json:"handler,omitempty"`
+	Namespaces wire[pb.NamespaceOption, *pb.NamespaceOption] `json:"namespaces"`
+
+	Log string `json:"log,omitempty"`
+	// Target is the container whose PID namespace it joins, in that mode.
+	Target runtime.ID `json:"target,omitempty"`
+	Image  imageRef   `json:"image"`
+	// Volumes has the images of Config's mounts, by their index.
+	Volumes map[int]imageRef `json:"volumes,omitempty"`
+}
+
+// imageRef is what a name stood for when a container was made.
+type imageRef struct {
+	ID string `json:"id"`
+	// Name is a tag, and Digest a repository's, if the image had one. Otherwise they are the ID.
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
+}
+
+type containerNotes struct {
+	Prepared *runtime.Prepared `json:"prepared,omitempty"`
+	// Resources is set once they have been updated.
+	Resources wire[pb.LinuxContainerResources, *pb.LinuxContainerResources] `json:"resources,omitzero"`
+}
+
+// wire stores a message in protobuf's wire format, which CRI keeps stable.
+type wire[M any, P interface {
+	*M
+	proto.Message
+}] struct{ Message P }
+
+func (w wire[M, P]) MarshalJSON() ([]byte, error) {
+	encoded, err := proto.Marshal(w.Message)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(encoded)
+}
+
+func (w *wire[M, P]) UnmarshalJSON(text []byte) error {
+	var encoded []byte
+	if err := json.Unmarshal(text, &encoded); err != nil {
+		return err
+	}
+	w.Message = new(M)
+	return proto.Unmarshal(encoded, w.Message)
+}
+
+type storable interface {
+	podSpec | podNotes | containerSpec | containerNotes
+}
+
+type document[T storable] struct {
+	Version int `json:"version"`
+	Data    T   `json:"data"`
+}
+
+func encode[T storable](data T) ([]byte, error) {
+	return json.Marshal(document[T]{Version: storedVersion, Data: data})
+}
+
+func decode[T storable](text []byte) (T, error) {
+	var doc document[T]
+	err := json.Unmarshal(text, &doc)
+	if err == nil && doc.Version != storedVersion {
+		err = fmt.Errorf("format %d is not known to this release", doc.Version)
+	}
+	if err != nil {
+		var none T
+		return none, err
+	}
+	return doc.Data, nil
+}
