@@ -1,8 +1,9 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GO_STATIC = CGO_ENABLED=0 go
 GUEST = hack/testbed/guest.sh
+CONTAINER_TESTS = tests/containers.test -test.v -test.timeout 2h -test.run '$(RUN)'
 
-.PHONY: build test demo lint generate bench e2e-systemd e2e-vm test-programs clean
+.PHONY: build test demo lint generate bench e2e-systemd e2e-cri e2e-cri-vm e2e-kube e2e-vm test-programs clean
 
 build:
 	$(GO_STATIC) build -trimpath -ldflags '-X tasklet/cmd/internal/version.Version=$(VERSION)' -o bin/ ./cmd/...
@@ -33,6 +34,18 @@ bench: test-programs
 
 e2e-systemd: test-programs
 	$(GUEST) ns env RUN='$(RUN)' ./suite.sh systemd
+
+# With runc on this host's cgroups, and with crun under systemd.
+e2e-cri: test-programs
+	TASKLET_TEST_BIN=$(CURDIR)/bin TASKLET_TEST_TOOLS=$$(hack/testbed/tools.sh cri) hack/testbed/private-run.sh .cache/$(CONTAINER_TESTS)
+	TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd $(CONTAINER_TESTS)
+
+e2e-cri-vm: test-programs
+	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) TASKLET_TEST_OCI=$(or $(OCI),crun) \
+		TASKLET_TEST_FOCUS='$(FOCUS)' $(CONTAINER_TESTS)
+
+e2e-kube: test-programs
+	$(foreach driver,$(or $(DRIVERS),cgroupfs systemd),TOOLS=kube $(GUEST) ns ./kube.sh $(driver) &&) :
 
 e2e-vm: test-programs
 	LAB_TIMEOUT=7200 LAB_MEMORY=4096 $(GUEST) vm env RUN='$(RUN)' ./suite.sh $(or $(DRIVERS),cgroupfs systemd)

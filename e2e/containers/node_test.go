@@ -109,16 +109,11 @@ func newNode(t *testing.T, flags ...string) *node {
 	n.Flags = slices.Concat([]string{"--oci-runtime", ociRuntime(), "--cni-conf-dir", n.Dir + "/cni", "--registry-config-dir", mirrors}, flags)
 	n.AfterPurge = func() { require.Empty(t, n.leftovers()) }
 	n.RuntimeServiceClient, n.images = cri.NewRuntimeServiceClient(n.Conn), cri.NewImageServiceClient(n.Conn)
-	n.setNetwork("")
-	return n
-}
-
-// setNetwork puts more plugins before the bridge.
-func (n *node) setNetwork(first string) {
-	write(n.t, n.Dir+"/cni/10-test.conflist", fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "test", "plugins": [%s
+	write(t, n.Dir+"/cni/10-test.conflist", fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "test", "plugins": [
 		{"type": "bridge", "bridge": %q, "isGateway": true, "hairpinMode": true, "ipam": {"type": "host-local",
 		 "dataDir": %q, "ranges": [[{"subnet": "10.88.0.0/16"}]], "routes": [{"dst": "0.0.0.0/0"}]}},
-		{"type": "portmap", "capabilities": {"portMappings": true}}]}`, first, bridge, n.Dir+"/leases"))
+		{"type": "portmap", "capabilities": {"portMappings": true}}]}`, bridge, n.Dir+"/leases"))
+	return n
 }
 
 // start starts the daemon, and pulls busybox.

@@ -30,7 +30,7 @@ if [ "$kind" = vm ]; then
 fi
 
 top=$here/../..
-files=(-f "$top/bin" -f "$top/.cache/tests" -f "$top/hack/systemd" -f "$here/suite.sh" -f "$here/kube.sh")
+files=(-f "$top/bin" -f "$top/.cache/tests" -f "$top/hack/systemd" -f "$here/suite.sh" -f "$here/kube.sh" -f "$here/cluster.sh")
 for set in ${TOOLS:-}; do files+=(-f "$("$here/tools.sh" "$set")"); done
 # The copy is because programs start slowly from the VM's shared folder.
 # shellcheck disable=SC2016 # expanded in the guest

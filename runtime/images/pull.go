@@ -15,6 +15,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
 	hosts "github.com/containerd/containerd/v2/core/remotes/docker/config"
+	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
 	"github.com/containerd/errdefs"
 	"github.com/containerd/log"
 	"github.com/distribution/reference"
@@ -51,10 +52,15 @@ func (s *Store) Pull(ctx context.Context, ref string, credentials Credentials, p
 		return image, nil
 	case errdefs.IsNotFound(err):
 		err = fmt.Errorf("%w in the registry (%w); check the name and the tag", ErrNotFound, err)
-	case errors.Is(err, docker.ErrInvalidAuthorization):
+	case denied(err):
 		err = fmt.Errorf("%w; check the name, and give credentials that may read it", err)
 	}
 	return image, fmt.Errorf("cannot pull %s: %w", name, err)
+}
+
+func denied(err error) bool {
+	answer, _ := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
+	return errors.Is(err, docker.ErrInvalidAuthorization) || answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
 }
 
 func (s *Store) pull(ctx context.Context, name reference.Named, credentials Credentials, progress Progress) (Image, error) {
