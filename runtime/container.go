@@ -23,7 +23,7 @@ func (refusal) Is(target error) bool { return target == ErrRefused }
 // Containers is what a runtime does for units that run from an image. Such a
 // unit starts, stops and is removed like any other.
 type Containers interface {
-	Features(ctx context.Context) Features
+	Features() Features
 	// CheckPlace refuses a handler or a cgroup parent that no container could have.
 	CheckPlace(handler, cgroupParent string) error
 
@@ -57,13 +57,8 @@ type Containers interface {
 type Features struct {
 	// NoRuntime and NoNetwork say what is missing, if anything is.
 	NoRuntime, NoNetwork error
-	// Handlers includes the default one, whose name is empty.
-	Handlers []Handler
-}
-
-// Handler is a named OCI runtime.
-type Handler struct {
-	Name              string
+	// Handlers names the OCI runtimes. The default one's name is empty.
+	Handlers          []string
 	RecursiveReadOnly bool
 }
 

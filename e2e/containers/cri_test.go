@@ -148,10 +148,10 @@ func TestDevicesVolumesAndSignals(t *testing.T) {
 	n := newNode(t).start()
 	p := n.runPod()
 	device := n.Dir + "/device"
-	require.NoError(t, unix.Mknod(device, unix.S_IFCHR|0o666, int(unix.Mkdev(1, 11)))) // as /dev/kmsg; never opened for use
-	const probe = "mknod /dev/mine c 1 11; (: >/dev/mine) 2>&1 || :"
+	require.NoError(t, unix.Mknod(device, unix.S_IFCHR|0o666, int(unix.Mkdev(60, 11)))) // a number that is kept free of drivers
+	const probe = "mknod /dev/mine c 60 11; (: >/dev/mine) 2>&1 || :"
 	require.Contains(t, p.output(probe), "not permitted")
-	require.Equal(t, "1:b\n", p.output("stat -c %t:%T /dev/given", func(c *cri.ContainerConfig) {
+	require.Equal(t, "3c:b\n", p.output("stat -c %t:%T /dev/given", func(c *cri.ContainerConfig) {
 		c.Devices = []*cri.Device{{HostPath: device, ContainerPath: "/dev/given", Permissions: "r"}}
 	}))
 
@@ -172,6 +172,22 @@ func TestDevicesVolumesAndSignals(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, code, c.status().GetExitCode())
 	}
+}
+
+func TestARecursiveReadOnlyMountLeavesTheHostsAlone(t *testing.T) {
+	n := newNode(t).start()
+	tree := t.TempDir()
+	require.NoError(t, os.Mkdir(tree+"/inner", 0o755))
+	require.NoError(t, unix.Mount("tmpfs", tree+"/inner", "tmpfs", 0, ""))
+	write(t, tree+"/inner/file", "kept")
+	p := n.runPod(onHost)
+	require.Equal(t, "kept", p.output("cat /tree/inner/file; ! rm /tree/inner/file 2>/dev/null", func(c *cri.ContainerConfig) {
+		c.Mounts = []*cri.Mount{{HostPath: tree, ContainerPath: "/tree", Readonly: true, RecursiveReadOnly: true}}
+	}))
+	n.removePod(p.id)
+	require.Equal(t, "kept", read(t, tree+"/inner/file"))
+	write(t, tree+"/inner/file", "still writable")
+	require.NoError(t, unix.Unmount(tree+"/inner", 0))
 }
 
 const readLimits = `cd /sys/fs/cgroup; if [ -e memory.max ]; then cat memory.max cpu.max; else

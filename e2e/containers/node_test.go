@@ -34,7 +34,7 @@ func tool(name string) string { return filepath.Join(os.Getenv("TASKLET_TEST_TOO
 
 func ociRuntime() string {
 	if os.Getenv("TASKLET_TEST_OCI") == "crun" {
-		return tool("crun.d/bin/crun")
+		return tool("crun")
 	}
 	return "runc"
 }

@@ -18,10 +18,13 @@ busybox() {
 
 cri() {
 	conda crun=1.27
-	# It finds its libraries beside it, in a guest too.
-	mkdir -p "$bin/crun.d"/{bin,lib}
-	cp "$work/conda/bin/crun" "$bin/crun.d/bin/"
-	ldd "$work/conda/bin/crun" | awk -v own="$work" 'index($3, own) == 1 {print $3}' | xargs -r cp -L -t "$bin/crun.d/lib"
+	# With its libraries and a script that finds them, it runs in a guest too.
+	mkdir "$bin/crun.d"
+	cp "$work/conda/bin/crun" "$bin/crun.d/"
+	ldd "$work/conda/bin/crun" | awk -v own="$work" 'index($3, own) == 1 {print $3}' | xargs -r cp -L -t "$bin/crun.d"
+	# shellcheck disable=SC2016 # expanded by the script
+	printf '#!/bin/sh\nLD_LIBRARY_PATH=$0.d exec "$0.d/crun" "$@"\n' >"$bin/crun"
+	chmod +x "$bin/crun"
 	busybox busybox-static busybox
 	busybox busybox busybox-dynamic
 	go mod init tools

@@ -16,6 +16,7 @@ import (
 	"tasklet/platform_linux/containers"
 	"tasklet/platform_linux/driver"
 	"tasklet/platform_linux/launcher"
+	"tasklet/platform_linux/oci"
 	"tasklet/platform_linux/systemd"
 	"tasklet/runtime"
 	"tasklet/runtime/images"
@@ -28,11 +29,11 @@ var _ runtime.Containers = (*Backend)(nil)
 func (b *Backend) Images() *images.Store { return b.shop.Images }
 
 // Features implements runtime.Containers.
-func (b *Backend) Features(ctx context.Context) runtime.Features {
+func (b *Backend) Features() runtime.Features {
 	features := runtime.Features{NoNetwork: b.shop.Network.Check(), NoRuntime: driver.ErrNoCgroups}
 	if b.cgroups != nil {
 		_, features.NoRuntime = b.shop.Runtimes.Find("")
-		features.Handlers = b.shop.Runtimes.Handlers(ctx)
+		features.Handlers, features.RecursiveReadOnly = b.shop.Runtimes.Handlers(), oci.ThisHost().RecursiveReadOnly
 	}
 	return features
 }

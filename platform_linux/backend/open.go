@@ -109,7 +109,7 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	}
 	b.shop = &containers.Shop{
 		RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance()), InitProgram: config.KeeperProgram,
-		Network: config.Network, Runtimes: &oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers},
+		Network: config.Network, Runtimes: oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers},
 		Images: images.Open(images.Config{
 			Dir: filepath.Join(config.DataDir, "images"), Layers: overlay.Layers{},
 			RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,

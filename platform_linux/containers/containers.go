@@ -35,7 +35,7 @@ import (
 type Shop struct {
 	RunDir, DataDir string
 	Images          *images.Store
-	Runtimes        *oci.Runtimes
+	Runtimes        oci.Runtimes
 	Network         cni.Network
 	// InitProgram is statically linked, and acts as launcher.Init.
 	InitProgram string

@@ -3,6 +3,7 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -18,8 +19,10 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/cgroups/devices/config"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/oci"
+	"tasklet/platform_linux/overlay"
 	"tasklet/runtime"
 )
 
@@ -47,10 +50,11 @@ func (s *Shop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]runti
 	}
 	for i, m := range c.Mounts {
 		var err error
+		name := "volume" + strconv.Itoa(i)
 		if m.Image != "" {
-			m.Source, err = s.imageSource(ctx, id, "volume"+strconv.Itoa(i), m, c.Pull)
-		} else {
-			m.Source, err = hostSource(m)
+			m.Source, err = s.imageSource(ctx, id, name, m, c.Pull)
+		} else if m.Source, err = hostSource(m); err == nil && m.RecursiveReadOnly {
+			m.Source, err = readOnlyTree(m, filepath.Join(s.Bundle(id), name))
 		}
 		if err != nil {
 			return nil, err
@@ -102,6 +106,38 @@ func hostSource(m runtime.Mount) (string, error) {
 		return "", runtime.Refuse("no mount can propagate through %.200q; run `mount --make-rshared %s` on the host", m.Source, nearest.Mountpoint)
 	}
 	return source, nil
+}
+
+// readOnlyTree mounts at path a copy of a tree of mounts, each read-only. OCI
+// runtimes have an option for that, but some pass over it, or claim it and fail.
+func readOnlyTree(m runtime.Mount, path string) (string, error) {
+	if !m.ReadOnly || m.Propagation != runtime.Private {
+		return "", runtime.Refuse("the recursive read-only mount %.200q must also be read-only, and have private propagation", m.Target)
+	} else if !oci.ThisHost().RecursiveReadOnly {
+		return "", runtime.Refuse("recursive read-only mounts need Linux 5.12")
+	}
+	info, err := os.Stat(m.Source)
+	if err := cmp.Or(err, overlay.Unmount(path)); err != nil {
+		return "", err
+	}
+	if info.IsDir() {
+		err = os.MkdirAll(path, 0o700)
+	} else {
+		err = os.WriteFile(path, nil, 0o600)
+	}
+	if err != nil {
+		return "", err
+	}
+	tree, err := unix.OpenTree(unix.AT_FDCWD, m.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return "", os.NewSyscallError("open_tree", err)
+	}
+	defer unix.Close(tree)
+	// Private before it is attached, or unmounting the copy would unmount the host's.
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}); err != nil {
+		return "", os.NewSyscallError("mount_setattr", err)
+	}
+	return path, os.NewSyscallError("move_mount", unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
 // findDevices lists the host's for a privileged container, and then those given.

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/moby/sys/signal"
@@ -69,9 +68,6 @@ func (s *Shop) prepare(ctx context.Context, id runtime.ID, workload string, laun
 	}
 	if _, err := oci.Resources(launch.Limits, host); err != nil {
 		return bundle, err
-	}
-	if slices.ContainsFunc(c.Mounts, func(m runtime.Mount) bool { return m.RecursiveReadOnly }) && !s.Runtimes.RecursiveReadOnly(ctx, bundle.Program) {
-		return bundle, runtime.Refuse("recursive read-only mounts need Linux 5.12, and runc 1.1 or crun 1.8.6")
 	}
 	if err := os.MkdirAll(s.Bundle(id), 0o700); err != nil {
 		return bundle, err

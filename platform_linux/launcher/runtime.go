@@ -28,7 +28,7 @@ func ReadPID(path string) (int, error) {
 
 // RuntimeError is the last error in the JSON log of an OCI runtime that failed.
 func RuntimeError(program, log string) error {
-	message := "it logged no reason"
+	message := "it logged no reason; check that it runs, with --version"
 	text, _ := os.ReadFile(log)
 	for line := range bytes.Lines(text) {
 		var entry struct{ Level, Msg string }

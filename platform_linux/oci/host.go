@@ -3,6 +3,7 @@
 package oci
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strconv"
@@ -20,9 +21,9 @@ type Host struct {
 	// Capabilities has each that exists, and whether the daemon may hand it on.
 	Capabilities map[string]bool
 	// Unified is true on pure cgroup v2.
-	Unified, HugePages  bool
-	SwapLimits, HasSwap bool
-	AppArmor            bool
+	Unified, HugePages          bool
+	SwapLimits, HasSwap         bool
+	AppArmor, RecursiveReadOnly bool
 	// MinOOMScore is the daemon's own, unless it may go lower.
 	MinOOMScore int
 }
@@ -49,6 +50,7 @@ var ThisHost = sync.OnceValue(func() Host {
 	host.HasSwap = unix.Sysinfo(&system) == nil && system.Totalswap > 0
 	_, err := os.Stat("/sys/kernel/security/apparmor/profiles")
 	host.AppArmor = err == nil && read("/sys/module/apparmor/parameters/enabled") == "Y"
+	host.RecursiveReadOnly = !errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS)
 	return host
 })
 

@@ -3,18 +3,10 @@
 package oci
 
 import (
-	"context"
-	"encoding/json"
-	"errors"
 	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"sync"
-	"time"
-
-	"github.com/opencontainers/runtime-spec/specs-go/features"
-	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/runtime"
@@ -26,9 +18,6 @@ type Runtimes struct {
 	Default string
 	// Named has programs by their handlers' names. "crun" and "runc" need no entry.
 	Named map[string]string
-
-	// recursiveReadOnly remembers each program's answer.
-	recursiveReadOnly sync.Map
 }
 
 var wellKnown = []string{"crun", "runc"}
@@ -38,7 +27,7 @@ var wellKnown = []string{"crun", "runc"}
 func WellKnown(program string) bool { return slices.Contains(wellKnown, filepath.Base(program)) }
 
 // Find returns a handler's program.
-func (r *Runtimes) Find(handler string) (string, error) {
+func (r Runtimes) Find(handler string) (string, error) {
 	var candidates []string
 	switch {
 	case handler == "" && r.Default != "":
@@ -64,32 +53,12 @@ func (r *Runtimes) Find(handler string) (string, error) {
 	return "", runtime.Refuse("found no OCI runtime %q%s; install runc or crun, or set --oci-runtime", candidates, hint)
 }
 
-// Handlers lists those whose programs are there.
-func (r *Runtimes) Handlers(ctx context.Context) (handlers []runtime.Handler) {
+// Handlers names those whose programs are there.
+func (r Runtimes) Handlers() []string {
 	names := slices.AppendSeq(append([]string{""}, wellKnown...), maps.Keys(r.Named))
 	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		if program, err := r.Find(name); err == nil {
-			handlers = append(handlers, runtime.Handler{Name: name, RecursiveReadOnly: r.RecursiveReadOnly(ctx, program)})
-		}
-	}
-	return handlers
-}
-
-// RecursiveReadOnly reports whether both the program and the kernel can do that.
-// A runtime that cannot would pass over the option.
-func (r *Runtimes) RecursiveReadOnly(ctx context.Context, program string) bool {
-	if known, ok := r.recursiveReadOnly.Load(program); ok {
-		return known == true
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
-	defer cancel()
-	var offered features.Features
-	ask := exec.CommandContext(ctx, program, "features")
-	ask.WaitDelay = time.Second
-	text, err := ask.Output()
-	can := err == nil && json.Unmarshal(text, &offered) == nil && slices.Contains(offered.MountOptions, "rro") &&
-		!errors.Is(unix.MountSetattr(-1, "", 0, &unix.MountAttr{}), unix.ENOSYS)
-	r.recursiveReadOnly.Store(program, can)
-	return can
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		_, err := r.Find(name)
+		return err != nil
+	})
 }

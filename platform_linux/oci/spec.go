@@ -28,7 +28,8 @@ type Input struct {
 	// Env comes before the image's and the launch's.
 	Env []string
 	// Join has the namespaces that exist already.
-	Join    []specs.LinuxNamespace
+	Join []specs.LinuxNamespace
+	// Mounts have sources on the host, made read-only already where that is to be recursive.
 	Mounts  []runtime.Mount
 	Devices []Device
 	// Seccomp is the text of a named profile, and AppArmor a loaded profile's name.
@@ -154,10 +155,6 @@ func bindMount(m runtime.Mount) (specs.Mount, error) {
 	switch {
 	case bind.Destination == "/":
 		return bind, runtime.Refuse("a mount needs a path in the container, other than /")
-	case m.RecursiveReadOnly && (!m.ReadOnly || m.Propagation != runtime.Private):
-		return bind, runtime.Refuse("the recursive read-only mount %.200q must also be read-only, and have private propagation", m.Target)
-	case m.RecursiveReadOnly:
-		bind.Options = append(bind.Options, "ro", "rro")
 	case m.ReadOnly:
 		bind.Options = append(bind.Options, "ro")
 	default:

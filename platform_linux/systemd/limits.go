@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	sd "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/driver"
@@ -66,6 +67,14 @@ func taskScope(launch runtime.Launch) []sd.Property { return described(launch.De
 // move processes all over the tree as the first task came and the last went.
 func standing(description string) []sd.Property {
 	return append(described(description, true), property("CPUWeight", driver.CPUWeight(runtime.Limits{})))
+}
+
+// everyDevice gives a slice the v1 devices controller from its birth. If it got
+// that only with its container's rules, systemd would then move the container's
+// processes up into the slice, and out from under those rules.
+func everyDevice() sd.Property {
+	type rule struct{ Path, Access string }
+	return sd.Property{Name: "DeviceAllow", Value: dbus.MakeVariant([]rule{{"char-*", "rwm"}, {"block-*", "rwm"}})}
 }
 
 // checkEnforced reads the caps back: systemd only logs one that it cannot set.

@@ -204,7 +204,11 @@ func (d *Driver) Enclose(ctx context.Context, req driver.Request) (driver.Enclos
 	defer d.parents.RUnlock()
 	slice := path.Base(req.Workload)
 	made := func() bool { return cgroup.Exists(d.root.Below(req.Workload).Home, ".") }
-	if err := d.bus.startSlices(ctx, made, d.slicesFor(req)); err != nil {
+	slices := d.slicesFor(req)
+	if own := &slices[len(slices)-1]; !d.root.Unified && !req.Launch.Container.Security.Privileged {
+		own.Properties = append(own.Properties, everyDevice())
+	}
+	if err := d.bus.startSlices(ctx, made, slices); err != nil {
 		return driver.Enclosure{}, fmt.Errorf("cannot start %s: %w", slice, err)
 	}
 	d.label(req.Workload, req.Launch.Description)

@@ -46,7 +46,7 @@ func (s *Store) Pull(ctx context.Context, ref string, credentials Credentials, p
 	if progress == nil {
 		progress = func(Step) {}
 	}
-	image, err := s.pull(log.WithLogger(ctx, logTo(io.Discard)), name, credentials, progress)
+	image, err := s.pull(ctx, name, credentials, progress)
 	switch {
 	case err == nil:
 		return image, nil

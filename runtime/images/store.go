@@ -25,6 +25,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/containerd/log"
 	"github.com/moby/sys/atomicwriter"
 	"github.com/opencontainers/go-digest"
 
@@ -78,6 +79,7 @@ type Store struct {
 
 // Open lists the store. An image that is not whole is left out, and can be pulled again.
 func Open(config Config) *Store {
+	log.L.Logger.SetOutput(io.Discard) // containerd's packages log what they also return, or what is no fault
 	s := &Store{config: config, images: map[digest.Digest]Image{}, leases: map[LayerName]int{}, building: map[LayerName]chan struct{}{}}
 	entries, err := os.ReadDir(s.indexDir())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

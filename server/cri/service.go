@@ -79,8 +79,8 @@ func (s *Service) Version(context.Context, *pb.VersionRequest) (*pb.VersionRespo
 }
 
 // Status implements CRI.
-func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
-	features := s.rt.Features(ctx)
+func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
+	features := s.rt.Features()
 	condition := func(kind, reason string, missing error) *pb.RuntimeCondition {
 		if missing == nil {
 			return &pb.RuntimeCondition{Type: kind, Status: true}
@@ -96,7 +96,7 @@ func (s *Service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusRe
 	}
 	for _, handler := range features.Handlers {
 		answer.RuntimeHandlers = append(answer.RuntimeHandlers,
-			&pb.RuntimeHandler{Name: handler.Name, Features: &pb.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: handler.RecursiveReadOnly}})
+			&pb.RuntimeHandler{Name: handler, Features: &pb.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: features.RecursiveReadOnly}})
 	}
 	return answer, nil
 }
