@@ -1,6 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GO_STATIC = CGO_ENABLED=0 go
 GUEST = hack/testbed/guest.sh
+PRIVATE = TASKLET_TEST_BIN=$(CURDIR)/bin TASKLET_TEST_TOOLS=$$(hack/testbed/tools.sh cri) hack/testbed/private-run.sh
 CONTAINER_TESTS = tests/containers.test -test.v -test.timeout 2h -test.run '$(RUN)'
 
 .PHONY: build test demo lint generate bench e2e-systemd e2e-cri e2e-cri-vm e2e-kube e2e-vm test-programs clean
@@ -22,7 +23,7 @@ lint:
 	GOOS=windows golangci-lint run
 	buf lint
 	buf format --diff --exit-code
-	shellcheck .ci/run hack/*.sh hack/testbed/*.sh
+	shellcheck -x .ci/run hack/*.sh hack/testbed/*.sh
 
 generate:
 	buf generate
@@ -35,13 +36,14 @@ bench: test-programs
 e2e-systemd: test-programs
 	$(GUEST) ns env RUN='$(RUN)' ./suite.sh systemd
 
-# With runc on this host's cgroups, and with crun under systemd.
+# crun refuses a hybrid host, so it gets only the v1 half of one.
 e2e-cri: test-programs
-	TASKLET_TEST_BIN=$(CURDIR)/bin TASKLET_TEST_TOOLS=$$(hack/testbed/tools.sh cri) hack/testbed/private-run.sh .cache/$(CONTAINER_TESTS)
-	TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd $(CONTAINER_TESTS)
+	$(PRIVATE) .cache/$(CONTAINER_TESTS)
+	LAB_CGROUP=v1 TASKLET_TEST_OCI=crun $(PRIVATE) .cache/$(CONTAINER_TESTS) -test.skip Critest
+	TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd $(CONTAINER_TESTS) -test.skip 'Critest|PowerLoss'
 
 e2e-cri-vm: test-programs
-	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) TASKLET_TEST_OCI=$(or $(OCI),crun) \
+	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) TASKLET_TEST_OCI=$(or $(OCI),runc) \
 		TASKLET_TEST_FOCUS='$(FOCUS)' $(CONTAINER_TESTS)
 
 e2e-kube: test-programs

@@ -35,7 +35,7 @@ type Backend struct {
 	mirror   *record.Memory
 	keeper   *link
 	handles  handles
-	shop     *containers.Shop
+	workshop *containers.Workshop
 	consoles console.Client
 	hints    chan runtime.Hint
 	locks    []*os.File
@@ -180,7 +180,7 @@ func (b *Backend) Release(ctx context.Context, id runtime.ID) error {
 	if err != nil {
 		return err // a process may still need its files
 	}
-	return b.shop.Remove(ctx, id, rec.Container())
+	return b.workshop.Remove(ctx, id, rec.Container())
 }
 
 // Destroy implements runtime.Runtime. The record goes last, since it is what

@@ -26,14 +26,14 @@ import (
 var _ runtime.Containers = (*Backend)(nil)
 
 // Images is the node's store.
-func (b *Backend) Images() *images.Store { return b.shop.Images }
+func (b *Backend) Images() *images.Store { return b.workshop.Images }
 
 // Features implements runtime.Containers.
 func (b *Backend) Features() runtime.Features {
-	features := runtime.Features{NoNetwork: b.shop.Network.Check(), NoRuntime: driver.ErrNoCgroups}
+	features := runtime.Features{NoNetwork: b.workshop.Network.Check(), NoRuntime: driver.ErrNoCgroups}
 	if b.cgroups != nil {
-		_, features.NoRuntime = b.shop.Runtimes.Find("")
-		features.Handlers, features.RecursiveReadOnly = b.shop.Runtimes.Handlers(), oci.ThisHost().RecursiveReadOnly
+		_, features.NoRuntime = b.workshop.Runtimes.Find("")
+		features.Handlers, features.RecursiveReadOnly = b.workshop.Runtimes.Handlers(), oci.ThisHost().RecursiveReadOnly
 	}
 	return features
 }
@@ -43,18 +43,18 @@ func (b *Backend) CheckPlace(handler, cgroupParent string) error {
 	if _, err := b.driver.Workload(runtime.Definition{ID: runtime.NewID(), Placement: runtime.Placement{Container: true, CgroupParent: cgroupParent}}); err != nil {
 		return err
 	}
-	_, err := b.shop.Runtimes.Find(handler)
+	_, err := b.workshop.Runtimes.Find(handler)
 	return err
 }
 
 // OpenPod implements runtime.Containers.
 func (b *Backend) OpenPod(ctx context.Context, id runtime.ID, pod runtime.Pod) ([]string, error) {
-	return b.shop.Pod(id).Open(ctx, pod)
+	return b.workshop.Pod(id).Open(ctx, pod)
 }
 
 // Dial implements runtime.Containers.
 func (b *Backend) Dial(ctx context.Context, pod runtime.ID, shared runtime.Namespaces, port uint16) (net.Conn, error) {
-	return b.shop.Pod(pod).Dial(ctx, shared.HostNetwork, port)
+	return b.workshop.Pod(pod).Dial(ctx, shared.HostNetwork, port)
 }
 
 // PodStats implements runtime.Containers.
@@ -67,7 +67,7 @@ func (b *Backend) PodStats(_ context.Context, id runtime.ID, parent string) (sta
 			stats.Cgroup = &measured
 		}
 	}
-	stats.Interfaces, err = b.shop.Pod(id).Interfaces()
+	stats.Interfaces, err = b.workshop.Pod(id).Interfaces()
 	return stats, err
 }
 
@@ -77,14 +77,14 @@ func (b *Backend) Prepare(ctx context.Context, id runtime.ID, launch runtime.Lau
 	if err != nil {
 		return runtime.Prepared{}, err
 	}
-	bundle, err := b.shop.Prepare(ctx, id, rec.Workload, launch)
+	bundle, err := b.workshop.Prepare(ctx, id, rec.Workload, launch)
 	return bundle.Prepared, err
 }
 
 // planContainer is planProcess for a container.
 func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.Request, plan launcher.Plan) (launcher.Plan, error) {
 	launch := req.Launch
-	bundle, err := b.shop.Prepare(ctx, id, req.Workload, launch)
+	bundle, err := b.workshop.Prepare(ctx, id, req.Workload, launch)
 	if err != nil {
 		return plan, err
 	}
@@ -95,7 +95,7 @@ func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.R
 	}
 	if other := launch.Container.PIDsOf; other != "" {
 		rec, err := b.readRunning(ctx, other)
-		if err != nil || b.shop.JoinPIDs(id, rec.PID) != nil || !b.handles.alive(rec) {
+		if err != nil || b.workshop.JoinPIDs(id, rec.PID) != nil || !b.handles.alive(rec) {
 			return plan, fmt.Errorf("cannot share the PID namespace of %s, which is not running", other)
 		}
 	}
@@ -103,7 +103,7 @@ func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.R
 	if err != nil {
 		return plan, err
 	}
-	return b.shop.Plan(id, bundle, launch, place, plan)
+	return b.workshop.Plan(id, bundle, launch, place, plan)
 }
 
 func (b *Backend) asContainer(rec record.Record) containers.Running {
@@ -170,11 +170,11 @@ func (b *Backend) ReopenLog(ctx context.Context, id runtime.ID) error {
 
 // Footprint implements runtime.Containers.
 func (b *Backend) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
-	return b.shop.Footprint(ctx, id)
+	return b.workshop.Footprint(ctx, id)
 }
 
 // Volume implements runtime.Containers.
-func (b *Backend) Volume() (runtime.Volume, error) { return b.shop.Volume() }
+func (b *Backend) Volume() (runtime.Volume, error) { return b.workshop.Volume() }
 
 // Census implements runtime.Containers.
 func (b *Backend) Census(ctx context.Context, id runtime.ID) (census runtime.Census, err error) {

@@ -33,7 +33,7 @@ type listing struct {
 
 func (b *Backend) newListing(ctx context.Context) listing {
 	return listing{b, sync.OnceValues(func() (map[runtime.ID]string, error) {
-		found := b.shop.List()
+		found := b.workshop.List()
 		workloads, err := b.driver.Workloads(ctx)
 		maps.Copy(found, workloads)
 		return found, err

@@ -107,9 +107,9 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	if b.info, err = hostInfo(config); err != nil {
 		return err
 	}
-	b.shop = &containers.Shop{
+	b.workshop = &containers.Workshop{
 		RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance()), InitProgram: config.KeeperProgram,
-		Network: config.Network, Runtimes: oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers},
+		Network: config.Network, Runtimes: oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers, Systemd: config.Driver == Systemd},
 		Images: images.Open(images.Config{
 			Dir: filepath.Join(config.DataDir, "images"), Layers: overlay.Layers{},
 			RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,

@@ -32,7 +32,7 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 	case !rec.Kind.HasWorkload():
 		return fmt.Errorf("unit %s is not of a kind that runs", id)
 	}
-	return b.keeper.do(ctx, func(c *peer) error {
+	err = b.keeper.do(ctx, func(c *peer) error {
 		if rec.Process != nil {
 			return c.Adopt(ctx, id) // waits for the launch that has claimed it
 		}
@@ -57,6 +57,10 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 		}
 		return c.Start(ctx, id, plan, reserved)
 	})
+	if err == nil && launch.Container != nil {
+		b.workshop.Started(id)
+	}
+	return err
 }
 
 // prepare makes the sandbox and the workload, and returns the launcher's plan.

@@ -31,8 +31,8 @@ import (
 	"tasklet/runtime/record"
 )
 
-// Shop has what containers are made of.
-type Shop struct {
+// Workshop has what containers are made of.
+type Workshop struct {
 	RunDir, DataDir string
 	Images          *images.Store
 	Runtimes        oci.Runtimes
@@ -42,21 +42,23 @@ type Shop struct {
 }
 
 // Bundle is a container's folder.
-func (s *Shop) Bundle(id runtime.ID) string { return filepath.Join(s.RunDir, "containers", string(id)) }
+func (s *Workshop) Bundle(id runtime.ID) string {
+	return filepath.Join(s.RunDir, "containers", string(id))
+}
 
-func (s *Shop) scratch(id runtime.ID) string {
+func (s *Workshop) scratch(id runtime.ID) string {
 	return filepath.Join(s.DataDir, "containers", string(id))
 }
 
 // Pod is the pod of a unit, open or not.
-func (s *Shop) Pod(id runtime.ID) pod.Pod {
+func (s *Workshop) Pod(id runtime.ID) pod.Pod {
 	return pod.Pod{
 		ID: id, CNI: s.Network,
 		Dir: filepath.Join(s.RunDir, "pods", string(id)), NetworkDir: filepath.Join(s.DataDir, "networks", string(id)),
 	}
 }
 
-func (s *Shop) dirs(id runtime.ID) []string {
+func (s *Workshop) dirs(id runtime.ID) []string {
 	return []string{s.Bundle(id), s.scratch(id), s.Pod(id).Dir, s.Pod(id).NetworkDir}
 }
 
@@ -65,7 +67,7 @@ const workloadLink = "workload"
 
 // List names each unit that has a folder, with its workload if that is known.
 // After a reboot those on disk are all that is left.
-func (s *Shop) List() map[runtime.ID]string {
+func (s *Workshop) List() map[runtime.ID]string {
 	found := map[runtime.ID]string{}
 	for i, parent := range s.dirs("") {
 		entries, err := os.ReadDir(parent)
@@ -85,7 +87,7 @@ func (s *Shop) List() map[runtime.ID]string {
 
 // Remove removes whatever a unit has here. Its processes must have ended.
 // launched is from its record, and may be nil.
-func (s *Shop) Remove(ctx context.Context, id runtime.ID, launched *record.Container) error {
+func (s *Workshop) Remove(ctx context.Context, id runtime.ID, launched *record.Container) error {
 	var errs []error
 	if _, err := os.Lstat(s.Bundle(id)); !errors.Is(err, fs.ErrNotExist) {
 		errs = append(errs, s.forget(ctx, id, launched), overlay.RemoveMounts(s.Bundle(id)))
@@ -97,11 +99,11 @@ func (s *Shop) Remove(ctx context.Context, id runtime.ID, launched *record.Conta
 	return errors.Join(append(errs, s.Pod(id).Close(ctx))...)
 }
 
-func (s *Shop) stateRoot() string { return filepath.Join(s.RunDir, "oci") }
+func (s *Workshop) stateRoot() string { return filepath.Join(s.RunDir, "oci") }
 
 // forget removes the OCI runtime's own state. Calling the runtime for that would
 // take longer than all the rest, so it is done only for those we do not know.
-func (s *Shop) forget(ctx context.Context, id runtime.ID, launched *record.Container) (err error) {
+func (s *Workshop) forget(ctx context.Context, id runtime.ID, launched *record.Container) (err error) {
 	if launched != nil && !oci.WellKnown(launched.Runtime[0]) {
 		if err := call(ctx, *launched, nil, "delete", "--force", string(id)); err != nil {
 			slog.Warn("the OCI runtime may have left something behind", "unit", id, "error", err)
@@ -115,12 +117,12 @@ func (s *Shop) forget(ctx context.Context, id runtime.ID, launched *record.Conta
 }
 
 // Footprint measures what a container has written.
-func (s *Shop) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
+func (s *Workshop) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
 	return images.Measure(ctx, overlay.Upper(filepath.Join(s.scratch(id), rootName)))
 }
 
 // Volume describes the file system of the data folder.
-func (s *Shop) Volume() (runtime.Volume, error) {
+func (s *Workshop) Volume() (runtime.Volume, error) {
 	var stat unix.Statfs_t
 	path := filepath.Dir(s.DataDir) // which exists before any container does
 	err := unix.Statfs(path, &stat)

@@ -34,7 +34,7 @@ var warnOfOOMScore = sync.OnceFunc(func() {
 
 // Plan finishes a bundle's spec, and turns plan, which has the workload, the OOM
 // score and any output files, into one that runs the OCI runtime.
-func (s *Shop) Plan(id runtime.ID, bundle Bundle, launch runtime.Launch, place driver.Enclosure, plan launcher.Plan) (launcher.Plan, error) {
+func (s *Workshop) Plan(id runtime.ID, bundle Bundle, launch runtime.Launch, place driver.Enclosure, plan launcher.Plan) (launcher.Plan, error) {
 	c, host, dir, spec := launch.Container, oci.ThisHost(), s.Bundle(id), bundle.Spec
 	resources, err := oci.Resources(launch.Limits, host)
 	if err != nil {
@@ -81,7 +81,7 @@ func (s *Shop) Plan(id runtime.ID, bundle Bundle, launch runtime.Launch, place d
 
 // JoinPIDs pins, for the container id, the PID namespace of a process. The
 // caller must check afterwards that the PID was still that process's.
-func (s *Shop) JoinPIDs(id runtime.ID, pid int) error {
+func (s *Workshop) JoinPIDs(id runtime.ID, pid int) error {
 	return pod.Bind("/proc/"+strconv.Itoa(pid)+"/ns/pid", filepath.Join(s.Bundle(id), pidNamespace))
 }
 

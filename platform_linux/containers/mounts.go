@@ -28,7 +28,7 @@ import (
 
 // mounts lists the bind mounts, each with a source that exists. A later one
 // replaces an earlier one on the same path.
-func (s *Shop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]runtime.Mount, error) {
+func (s *Workshop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]runtime.Mount, error) {
 	c := in.Launch.Container
 	var all []runtime.Mount
 	if c.Image != "" {
@@ -50,11 +50,10 @@ func (s *Shop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]runti
 	}
 	for i, m := range c.Mounts {
 		var err error
-		name := "volume" + strconv.Itoa(i)
 		if m.Image != "" {
-			m.Source, err = s.imageSource(ctx, id, name, m, c.Pull)
+			m.Source, err = s.imageSource(ctx, id, "volume"+strconv.Itoa(i), m, c.Pull)
 		} else if m.Source, err = hostSource(m); err == nil && m.RecursiveReadOnly {
-			m.Source, err = readOnlyTree(m, filepath.Join(s.Bundle(id), name))
+			m.Source, err = readOnlyTree(m, filepath.Join(s.Bundle(id), treePrefix+strconv.Itoa(i)))
 		}
 		if err != nil {
 			return nil, err
@@ -64,7 +63,7 @@ func (s *Shop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]runti
 	return all, nil
 }
 
-func (s *Shop) imageSource(ctx context.Context, id runtime.ID, name string, m runtime.Mount, policy runtime.PullPolicy) (string, error) {
+func (s *Workshop) imageSource(ctx context.Context, id runtime.ID, name string, m runtime.Mount, policy runtime.PullPolicy) (string, error) {
 	if !m.ReadOnly || m.Propagation != runtime.Private {
 		return "", runtime.Refuse("the image volume at %.200q must be read-only, with private propagation", m.Target)
 	}
@@ -106,6 +105,19 @@ func hostSource(m runtime.Mount) (string, error) {
 		return "", runtime.Refuse("no mount can propagate through %.200q; run `mount --make-rshared %s` on the host", m.Source, nearest.Mountpoint)
 	}
 	return source, nil
+}
+
+const treePrefix = "tree"
+
+// Started lets go of the copies that readOnlyTree made, of which the container
+// now has its own. They would keep the host from removing the mount points.
+func (s *Workshop) Started(id runtime.ID) {
+	entries, _ := os.ReadDir(s.Bundle(id))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), treePrefix) {
+			_ = overlay.Unmount(filepath.Join(s.Bundle(id), entry.Name())) // or else Remove does
+		}
+	}
 }
 
 // readOnlyTree mounts at path a copy of a tree of mounts, each read-only. OCI

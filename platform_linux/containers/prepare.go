@@ -47,7 +47,7 @@ const bundleVersion = 1
 
 // Prepare mounts a container's files and works out its spec, unless that is
 // done. Remove undoes it, however far it came.
-func (s *Shop) Prepare(ctx context.Context, id runtime.ID, workload string, launch runtime.Launch) (Bundle, error) {
+func (s *Workshop) Prepare(ctx context.Context, id runtime.ID, workload string, launch runtime.Launch) (Bundle, error) {
 	path := filepath.Join(s.Bundle(id), preparedFile)
 	var bundle Bundle
 	if text, err := os.ReadFile(path); err == nil && json.Unmarshal(text, &bundle) == nil && bundle.Version == bundleVersion {
@@ -61,7 +61,7 @@ func (s *Shop) Prepare(ctx context.Context, id runtime.ID, workload string, laun
 	return bundle, cmp.Or(err, os.WriteFile(path, text, 0o600))
 }
 
-func (s *Shop) prepare(ctx context.Context, id runtime.ID, workload string, launch runtime.Launch) (bundle Bundle, err error) {
+func (s *Workshop) prepare(ctx context.Context, id runtime.ID, workload string, launch runtime.Launch) (bundle Bundle, err error) {
 	c, host := *launch.Container, oci.ThisHost()
 	if bundle.Program, err = s.Runtimes.Find(c.Handler); err != nil {
 		return bundle, err
@@ -117,7 +117,7 @@ func signalName(code unix.Signal) string {
 
 // asInit gives a container without an image its program and no rights: all that
 // share its PID namespace can see its files, and some may trace it.
-func (s *Shop) asInit(launch runtime.Launch, c runtime.Container) (runtime.Launch, runtime.Container) {
+func (s *Workshop) asInit(launch runtime.Launch, c runtime.Container) (runtime.Launch, runtime.Container) {
 	launch.Argv, launch.User, launch.Env = []string{launcher.InitPath}, "65535:65535", []string{"GOMAXPROCS=1"}
 	c.Mounts = []runtime.Mount{{Source: s.InitProgram, Target: launcher.InitPath, ReadOnly: true}}
 	c.Security = runtime.Security{ReadOnlyRoot: true, NoNewPrivileges: true, UsualMasks: true, DropCapabilities: []string{"ALL"}}
@@ -125,7 +125,7 @@ func (s *Shop) asInit(launch runtime.Launch, c runtime.Container) (runtime.Launc
 }
 
 // mountImage mounts an image in the bundle: writable as rootName, else read-only.
-func (s *Shop) mountImage(ctx context.Context, id runtime.ID, ref string, policy runtime.PullPolicy, name string) (image images.Image, err error) {
+func (s *Workshop) mountImage(ctx context.Context, id runtime.ID, ref string, policy runtime.PullPolicy, name string) (image images.Image, err error) {
 	if ref != "" {
 		if _, absent := s.Images.Find(ref); policy == runtime.PullAlways || policy == runtime.PullIfAbsent && absent != nil {
 			if image, err = s.Images.Pull(ctx, ref, images.Credentials{}, nil); err != nil {
@@ -148,7 +148,7 @@ var namespaceTypes = map[pod.Namespace]specs.LinuxNamespaceType{
 }
 
 // gather looks up all that the spec needs of the host, the pod and the image's files.
-func (s *Shop) gather(ctx context.Context, id runtime.ID, in *oci.Input) (err error) {
+func (s *Workshop) gather(ctx context.Context, id runtime.ID, in *oci.Input) (err error) {
 	c := in.Launch.Container
 	shared := s.Pod(c.Pod)
 	for _, namespace := range pod.Own(c.Namespaces) {

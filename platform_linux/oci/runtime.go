@@ -3,10 +3,14 @@
 package oci
 
 import (
+	"bytes"
+	"context"
 	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
+	"time"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/runtime"
@@ -18,6 +22,8 @@ type Runtimes struct {
 	Default string
 	// Named has programs by their handlers' names. "crun" and "runc" need no entry.
 	Named map[string]string
+	// Systemd is true if a runtime must have systemd make its cgroups.
+	Systemd bool
 }
 
 var wellKnown = []string{"crun", "runc"}
@@ -44,13 +50,32 @@ func (r Runtimes) Find(handler string) (string, error) {
 	hint := ""
 	for _, name := range candidates {
 		program, err := exec.LookPath(name)
-		if err == nil && filepath.Base(program) == "crun" && cgroup.Hybrid() {
+		switch isCrun := filepath.Base(program) == "crun"; {
+		case err != nil:
+		case isCrun && cgroup.Hybrid():
 			hint = " that works here: crun refuses hybrid cgroups"
-		} else if err == nil {
+		case isCrun && r.Systemd && lacksSystemd(program):
+			hint = " that works here: " + program + " was built without systemd"
+		default:
 			return filepath.Abs(program)
 		}
 	}
 	return "", runtime.Refuse("found no OCI runtime %q%s; install runc or crun, or set --oci-runtime", candidates, hint)
+}
+
+// builtWithoutSystemd remembers the answer of each crun.
+var builtWithoutSystemd sync.Map
+
+func lacksSystemd(crun string) bool {
+	if known, ok := builtWithoutSystemd.Load(crun); ok {
+		return known == true
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	version, err := exec.CommandContext(ctx, crun, "--version").Output()
+	lacks := err == nil && !bytes.Contains(version, []byte("+SYSTEMD"))
+	builtWithoutSystemd.Store(crun, lacks)
+	return lacks
 }
 
 // Handlers names those whose programs are there.

@@ -82,3 +82,14 @@ func TestAnOutcomeIsNeverRewritten(t *testing.T) {
 	require.NoError(t, err)
 	require.NotNil(t, outcome.OOM)
 }
+
+func TestAContainersProcessOfVersion1Opens(t *testing.T) {
+	book := Book{Store: NewMemory(Snapshot{"unit": {keyProcess: seal([]byte(`{"pid":7,"birth":9,"container":{"bundle":"/b","runtime":["runc"],
+		"leaf":"/l","stopSignal":3,"mainOnly":true,"console":{"log":"/0.log","terminal":true,"stdin":true},"addresses":["10.0.0.2"]}}`))}})}
+	process, err := book.Process("unit")
+	require.NoError(t, err)
+	require.Equal(t, &Container{
+		Bundle: "/b", Runtime: []string{"runc"}, Leaf: "/l", StopSignal: 3, MainOnly: true,
+		Console: &runtime.Console{Log: "/0.log", Terminal: true, Stdin: true}, Addresses: []string{"10.0.0.2"},
+	}, process.Container)
+}
