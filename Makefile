@@ -43,7 +43,7 @@ e2e-cri: test-programs
 	TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd $(CONTAINER_TESTS) -test.skip 'Critest|PowerLoss'
 
 e2e-cri-vm: test-programs
-	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) TASKLET_TEST_OCI=$(or $(OCI),runc) \
+	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) \
 		TASKLET_TEST_FOCUS='$(FOCUS)' $(CONTAINER_TESTS)
 
 e2e-kube: test-programs

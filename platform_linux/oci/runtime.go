@@ -3,12 +3,12 @@
 package oci
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -54,8 +54,10 @@ func (r Runtimes) Find(handler string) (string, error) {
 		case err != nil:
 		case isCrun && cgroup.Hybrid():
 			hint = " that works here: crun refuses hybrid cgroups"
-		case isCrun && r.Systemd && lacksSystemd(program):
+		case isCrun && r.Systemd && lacks(program, "SYSTEMD"):
 			hint = " that works here: " + program + " was built without systemd"
+		case isCrun && cgroup.Top().Unified && lacks(program, "EBPF"):
+			hint = " that works here: " + program + " was built without eBPF, which device rules need on cgroup v2"
 		default:
 			return filepath.Abs(program)
 		}
@@ -63,19 +65,22 @@ func (r Runtimes) Find(handler string) (string, error) {
 	return "", runtime.Refuse("found no OCI runtime %q%s; install runc or crun, or set --oci-runtime", candidates, hint)
 }
 
-// builtWithoutSystemd remembers the answer of each crun.
-var builtWithoutSystemd sync.Map
+// versions remembers what each crun says of itself.
+var versions sync.Map
 
-func lacksSystemd(crun string) bool {
-	if known, ok := builtWithoutSystemd.Load(crun); ok {
-		return known == true
+// lacks is false if that cannot be told.
+func lacks(crun, feature string) bool {
+	version, known := versions.Load(crun)
+	if !known {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		text, err := exec.CommandContext(ctx, crun, "--version").Output()
+		if err != nil {
+			return false
+		}
+		version, _ = versions.LoadOrStore(crun, string(text))
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
-	defer cancel()
-	version, err := exec.CommandContext(ctx, crun, "--version").Output()
-	lacks := err == nil && !bytes.Contains(version, []byte("+SYSTEMD"))
-	builtWithoutSystemd.Store(crun, lacks)
-	return lacks
+	return !strings.Contains(version.(string), "+"+feature)
 }
 
 // Handlers names those whose programs are there.
