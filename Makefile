@@ -4,7 +4,7 @@ GUEST = hack/testbed/guest.sh
 PRIVATE = TASKLET_TEST_BIN=$(CURDIR)/bin TASKLET_TEST_TOOLS=$$(hack/testbed/tools.sh cri) hack/testbed/private-run.sh
 CONTAINER_TESTS = tests/containers.test -test.v -test.timeout 2h -test.run '$(RUN)'
 
-.PHONY: build test demo lint generate bench e2e-systemd e2e-cri e2e-cri-vm e2e-kube e2e-vm test-programs clean
+.PHONY: build test demo lint generate bench e2e-systemd e2e-cri e2e-cri-vm e2e-kube e2e-windows e2e-vm test-programs windows-programs clean
 
 build:
 	$(GO_STATIC) build -trimpath -ldflags '-X tasklet/cmd/internal/version.Version=$(VERSION)' -o bin/ ./cmd/...
@@ -48,6 +48,13 @@ e2e-cri-vm: test-programs
 
 e2e-kube: test-programs
 	$(foreach driver,$(or $(DRIVERS),cgroupfs systemd),TOOLS=kube $(GUEST) ns ./kube.sh $(driver) &&) :
+
+e2e-windows: windows-programs
+	hack/testbed/wine-run.sh .cache/windows windows.test.exe -test.v -test.parallel 3 -test.run '$(RUN)'
+
+windows-programs:
+	GOOS=windows $(GO_STATIC) build -trimpath -o .cache/windows/ ./cmd/...
+	GOOS=windows $(GO_STATIC) test -c -trimpath -o .cache/windows/ ./e2e/windows
 
 e2e-vm: test-programs
 	LAB_TIMEOUT=7200 LAB_MEMORY=4096 $(GUEST) vm env RUN='$(RUN)' ./suite.sh $(or $(DRIVERS),cgroupfs systemd)

@@ -142,9 +142,6 @@ type Container struct {
 	Console *Console
 }
 
-// SandboxPath is where a container finds its Launch's Sandbox.
-const SandboxPath = "/mnt/mesos/sandbox"
-
 // Console is a container's standard streams, when the keeper holds them.
 type Console struct {
 	// Log is written in CRI's format. If it is empty, the output is dropped.

@@ -55,8 +55,10 @@ type Info struct {
 	OS     string
 	Driver string
 	BootID string
-	// Contains is true if limits are enforced and no process can leave its unit.
-	Contains bool
+	// EnforcesLimits is false where they are only counted.
+	EnforcesLimits bool
+	// SandboxPath is where a container finds its Launch's Sandbox.
+	SandboxPath string
 
 	CPUs        int
 	MemoryBytes uint64

@@ -6,9 +6,7 @@ package client
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -24,8 +22,6 @@ import (
 )
 
 const (
-	// DefaultEndpoint is where taskletd listens unless told otherwise.
-	DefaultEndpoint = "unix:///run/tasklet/tasklet.sock"
 	// DefaultPatience is also the life of the tokens that the client makes. The
 	// node keeps an ended task's record for that long.
 	DefaultPatience = 30 * time.Second
@@ -55,12 +51,11 @@ type Client struct {
 	reached atomic.Bool
 }
 
-// New makes a client for a socket, given as a path or as unix://PATH. It
-// connects on first use.
+// New makes a client for an endpoint that Address takes. It connects on first use.
 func New(endpoint string, options Options) (*Client, error) {
-	path := strings.TrimPrefix(strings.TrimPrefix(endpoint, "unix://"), "unix:")
-	if path == "" || strings.Contains(path, "://") {
-		return nil, fmt.Errorf("the endpoint %q is not a socket; give one such as %s", endpoint, DefaultEndpoint)
+	path, err := Address(endpoint)
+	if err != nil {
+		return nil, err
 	}
 	options.Patience = cmp.Or(options.Patience, DefaultPatience)
 	options.FirstPatience = cmp.Or(options.FirstPatience, options.Patience)
@@ -68,7 +63,7 @@ func New(endpoint string, options Options) (*Client, error) {
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		// A dialer, since as part of a target the path would be read as a URL.
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", path)
+			return dial(ctx, path)
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithConnectParams(grpc.ConnectParams{

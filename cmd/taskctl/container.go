@@ -85,7 +85,13 @@ func (c *containerFlags) fill(spec *pb.TaskSpec) (err error) {
 }
 
 func parseVolume(text string) (*pb.Volume, error) {
-	parts := strings.Split(text, ":")
+	var parts []string
+	for rest, more := text, true; more; {
+		drive := filepath.VolumeName(rest) // on Windows, whose colon divides nothing
+		var part string
+		part, rest, more = strings.Cut(rest[len(drive):], ":")
+		parts = append(parts, drive+part)
+	}
 	if len(parts) == 2 {
 		parts = append(parts, "rw")
 	}

@@ -83,8 +83,8 @@ func (a *app) explain(err error) string {
 	switch {
 	case !isRPC:
 		return err.Error()
-	case s.Code() == codes.Unavailable && strings.Contains(s.Message(), "connect: permission denied"):
-		return fmt.Sprintf("permission denied on %s; run taskctl as root, or as the user of taskletd", a.endpoint)
+	case s.Code() == codes.Unavailable && (strings.Contains(s.Message(), "connect: permission denied") || strings.Contains(s.Message(), "Access is denied")):
+		return fmt.Sprintf("permission denied on %s; run taskctl as root or an administrator, or as the user of taskletd", a.endpoint)
 	case s.Code() == codes.Unavailable && strings.HasPrefix(s.Message(), "connection error"):
 		return fmt.Sprintf("no daemon answers at %s; start taskletd, or set --endpoint", a.endpoint)
 	default:

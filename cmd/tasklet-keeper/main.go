@@ -2,23 +2,23 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
 	"tasklet/cmd/internal/version"
 )
 
+var errUsage = errors.New("it is started by taskletd, and takes no argument but --version")
+
 func main() {
-	switch {
-	case len(os.Args) == 2 && os.Args[1] == "--version":
+	if len(os.Args) == 2 && os.Args[1] == "--version" {
 		fmt.Println("tasklet-keeper version", version.Version)
-	case len(os.Args) > 1:
-		fmt.Fprintln(os.Stderr, "tasklet-keeper is started by taskletd, and takes no argument but --version")
-		os.Exit(2)
-	default:
-		if err := run(); err != nil {
-			fmt.Fprintln(os.Stderr, "tasklet-keeper:", err)
-			os.Exit(1)
+	} else if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "tasklet-keeper:", err)
+		if errors.Is(err, errUsage) {
+			os.Exit(2)
 		}
+		os.Exit(1)
 	}
 }

@@ -16,6 +16,9 @@ func init() {
 }
 
 func run() error {
+	if len(os.Args) > 1 {
+		return errUsage
+	}
 	switch os.Args[0] {
 	case launcher.Name:
 		launcher.Main()

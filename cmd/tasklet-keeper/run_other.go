@@ -1,7 +1,7 @@
-//go:build !linux
+//go:build !linux && !windows
 
 package main
 
 import "errors"
 
-func run() error { return errors.New("only Linux has a backend") }
+func run() error { return errors.New("only Linux and Windows have a backend") }

@@ -16,14 +16,21 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const (
-	defaultFile = "/etc/tasklet/config.toml"
-	fileVersion = 1
-)
+const fileVersion = 1
 
 // pathKeys are the keys whose relative values begin at the file's folder, each
 // with the prefix that may come before the path.
 var pathKeys = map[string]string{"socket": "unix://", "run-dir": "", "data-dir": "", "keeper": "", "cni-conf-dir": "", "registry-config-dir": ""}
+
+func isPipe(value string) bool { return strings.HasPrefix(value, "npipe:") }
+
+// absolute is for a value that resolve has accepted.
+func absolute(key, value string) string {
+	if !isPipe(value) {
+		value, _ = filepath.Abs(strings.TrimPrefix(value, pathKeys[key]))
+	}
+	return value
+}
 
 // loadFile sets each of keys that the file has and the command line has not.
 func loadFile(keys *pflag.FlagSet, path string, required bool) error {
@@ -42,7 +49,7 @@ func loadFile(keys *pflag.FlagSet, path string, required bool) error {
 	}
 	for name, value := range values {
 		if prefix, isPath := pathKeys[name]; isPath && value != "" {
-			if value = strings.TrimPrefix(value, prefix); !filepath.IsAbs(value) {
+			if value = strings.TrimPrefix(value, prefix); !filepath.IsAbs(value) && !isPipe(value) {
 				value = filepath.Join(filepath.Dir(path), value)
 			}
 		}
@@ -94,8 +101,8 @@ func printFile(out io.Writer, keys *pflag.FlagSet) error {
 	_, err := fmt.Fprintf(out, "version = %d\n", fileVersion)
 	keys.VisitAll(func(flag *pflag.Flag) {
 		value := flag.Value.String()
-		if prefix, isPath := pathKeys[flag.Name]; isPath && value != "" {
-			value, _ = filepath.Abs(strings.TrimPrefix(value, prefix)) // resolve has made sure that this works
+		if _, isPath := pathKeys[flag.Name]; isPath && value != "" {
+			value = absolute(flag.Name, value)
 		}
 		_, writeErr := fmt.Fprintf(out, "\n# %s\n", flag.Usage)
 		err = errors.Join(err, writeErr, toml.NewEncoder(out).Encode(map[string]string{flag.Name: value}))

@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -26,6 +28,13 @@ type platform interface {
 	Images() *images.Store
 	Purge(ctx context.Context) error
 }
+
+// daemon is what the OS's service manager runs. It calls ready once it serves,
+// with a function that shows that it still does.
+type daemon func(ctx context.Context, log io.Writer, ready func(probe func() string)) error
+
+// hostDefaults are the settings that differ by OS. socket is only a description.
+type hostDefaults struct{ socket, keeper, runDir, dataDir, configDir string }
 
 func main() {
 	if err := newCommand().Execute(); err != nil {
@@ -59,26 +68,29 @@ func newCommand() *cobra.Command {
 			if printConfig {
 				return printFile(command.OutOrStdout(), keys)
 			}
-			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: config.logLevel})))
-			rt, err := openPlatform(ctx, config)
-			if err != nil {
-				return err
-			}
-			if purge {
-				return errors.Join(rt.Purge(ctx), rt.Close())
-			}
-			return errors.Join(serve(ctx, rt, config), rt.Close())
+			return host(ctx, config, func(ctx context.Context, log io.Writer, ready func(probe func() string)) error {
+				slog.SetDefault(slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: config.logLevel})))
+				rt, err := openPlatform(ctx, config)
+				if err != nil {
+					return err
+				}
+				if purge {
+					return errors.Join(rt.Purge(ctx), rt.Close())
+				}
+				return errors.Join(serve(ctx, rt, config, ready), rt.Close())
+			})
 		},
 	}
+	addServiceFlags(command.Flags())
 	command.Flags().AddFlagSet(keys)
-	command.Flags().StringVar(&file, "config", defaultFile, "TOML file with the other flags as keys; flags win")
+	command.Flags().StringVar(&file, "config", filepath.Join(defaults.configDir, "config.toml"), "TOML file with the other flags as keys; flags win")
 	command.Flags().BoolVar(&printConfig, "print-config", false, "check the settings, print them as TOML and exit")
 	command.Flags().BoolVar(&purge, "purge", false, "kill all tasks, end the keeper, remove the cgroup root and exit; files stay")
 	return command
 }
 
 // serve listens only once every task is known, so no answer is half true.
-func serve(ctx context.Context, rt platform, config config) error {
+func serve(ctx context.Context, rt platform, config config, ready func(probe func() string)) error {
 	began := time.Now()
 	node, err := agent.Open(ctx, agent.Config{
 		Runtime:    rt,
@@ -103,10 +115,10 @@ func serve(ctx context.Context, rt platform, config config) error {
 	go func() { failed <- server.Serve(listener) }()
 	slog.Info("serving", "socket", listener.Addr(), "version", version.Version, "driver", rt.Info().Driver,
 		"tasks", node.Node().GetLiveTasks(), "recovery", time.Since(began).Round(time.Millisecond))
-	if !rt.Info().Contains {
-		slog.Warn("limits are not enforced with this driver")
+	if !rt.Info().EnforcesLimits {
+		slog.Warn("limits are not enforced here")
 	}
-	go supervise(ctx, func() string { return fmt.Sprintf("%d live tasks", node.Node().GetLiveTasks()) })
+	ready(func() string { return fmt.Sprintf("%d live tasks", node.Node().GetLiveTasks()) })
 
 	select {
 	case err = <-failed:

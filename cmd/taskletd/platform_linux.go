@@ -1,15 +1,26 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"net"
+	"os"
+	"path/filepath"
+	"strings"
 	"syscall"
+
+	"github.com/spf13/pflag"
 
 	"tasklet/platform_linux/backend"
 	"tasklet/platform_linux/cni"
 	"tasklet/platform_linux/socket"
 	"tasklet/platform_linux/systemd"
 )
+
+var defaults = hostDefaults{
+	socket: "tasklet.sock in the run folder", keeper: "tasklet-keeper",
+	runDir: "/run/tasklet", dataDir: "/var/lib/tasklet", configDir: "/etc/tasklet",
+}
 
 func openPlatform(ctx context.Context, c config) (platform, error) {
 	syscall.Umask(0o022) // tasks must be able to reach their sandboxes
@@ -35,4 +46,12 @@ func listen(path string) (net.Listener, error) {
 	return socket.Listen(path)
 }
 
-func supervise(ctx context.Context, probe func() string) { systemd.Supervise(ctx, probe) }
+func socketPath(given, runDir string) (string, error) {
+	return filepath.Abs(cmp.Or(strings.TrimPrefix(given, "unix://"), filepath.Join(runDir, "tasklet.sock")))
+}
+
+func addServiceFlags(*pflag.FlagSet) {}
+
+func host(ctx context.Context, _ config, run daemon) error {
+	return run(ctx, os.Stderr, func(probe func() string) { go systemd.Supervise(ctx, probe) })
+}

@@ -51,11 +51,11 @@ type config struct {
 // flags returns the flags that set s. Each is also a key of the configuration file.
 func (s *settings) flags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
-	flags.StringVar(&s.Socket, "socket", "", "where to serve the API (default tasklet.sock in the run folder)")
-	flags.StringVar(&s.RunDir, "run-dir", "/run/tasklet", "folder for sockets and the keeper's log")
-	flags.StringVar(&s.DataDir, "data-dir", "/var/lib/tasklet", "folder for images, sandboxes, history and frameworks")
+	flags.StringVar(&s.Socket, "socket", "", "where to serve the API (default "+defaults.socket+")")
+	flags.StringVar(&s.RunDir, "run-dir", defaults.runDir, "folder for sockets and the keeper's log")
+	flags.StringVar(&s.DataDir, "data-dir", defaults.dataDir, "folder for images, sandboxes, history and frameworks")
 	flags.StringVar(&s.CgroupDriver, "cgroup-driver", "auto", "auto, systemd, cgroupfs or none")
-	flags.StringVar(&s.CgroupRoot, "cgroup-root", "", "cgroup or slice that holds the tasks (default /tasklet, or tasklet.slice)")
+	flags.StringVar(&s.CgroupRoot, "cgroup-root", "", "cgroup or slice that holds the tasks (default /tasklet, or tasklet.slice); on Windows, a name for the instance")
 	flags.StringVar(&s.Resources, "resources", "", "what tasks may ask for, such as 'cpus:4;mem:8Gi;ports:[31000-32000]', or file://PATH; the rest is detected")
 	flags.StringVar(&s.Attributes, "attributes", "", "facts about the node, such as 'rack:a;level:3'")
 	flags.StringVar(&s.Keeper, "keeper", "", "the keeper's program (default tasklet-keeper beside taskletd)")
@@ -64,7 +64,7 @@ func (s *settings) flags() *pflag.FlagSet {
 	flags.StringVar(&s.RuntimeHandlers, "runtime-handlers", "", "more OCI runtimes by name, such as 'fast=/opt/bin/crun,safe=youki'")
 	flags.StringVar(&s.CNIConfDir, "cni-conf-dir", "/etc/cni/net.d", "folder of CNI networks; the first by name is used")
 	flags.StringVar(&s.CNIBinDir, "cni-bin-dir", "/opt/cni/bin,/usr/lib/cni,/usr/libexec/cni", "folders of CNI plugins, with commas between")
-	flags.StringVar(&s.RegistryConfigDir, "registry-config-dir", "/etc/tasklet/certs.d", "folder of REGISTRY/hosts.toml files, as for containerd")
+	flags.StringVar(&s.RegistryConfigDir, "registry-config-dir", filepath.Join(defaults.configDir, "certs.d"), "folder of REGISTRY/hosts.toml files, as for containerd")
 	flags.StringVar(&s.PullStallTimeout, "pull-stall-timeout", "1m", "how long a registry may send nothing")
 	flags.StringVar(&s.StreamAddress, "stream-address", "127.0.0.1:0", "loopback address for CRI's exec, attach and port-forward, opened at first use")
 	return flags
@@ -79,13 +79,15 @@ func (s settings) resolve() (config, error) {
 	if err != nil {
 		return c, err
 	}
-	c.Keeper = cmp.Or(s.Keeper, filepath.Join(filepath.Dir(self), "tasklet-keeper"))
-	c.Socket = cmp.Or(strings.TrimPrefix(s.Socket, "unix://"), filepath.Join(s.RunDir, "tasklet.sock"))
+	c.Keeper = cmp.Or(s.Keeper, filepath.Join(filepath.Dir(self), defaults.keeper))
+	if c.Socket, err = socketPath(s.Socket, s.RunDir); err != nil {
+		return c, err
+	}
 	c.CgroupDriver = strings.ToLower(strings.TrimSpace(s.CgroupDriver))
 	if !slices.Contains([]string{"auto", "systemd", "cgroupfs", "none"}, c.CgroupDriver) {
 		return c, fmt.Errorf("unknown cgroup driver %q; use auto, systemd, cgroupfs or none", s.CgroupDriver)
 	}
-	for _, path := range []*string{&c.Socket, &c.RunDir, &c.DataDir, &c.Keeper} {
+	for _, path := range []*string{&c.RunDir, &c.DataDir, &c.Keeper} {
 		if *path, err = filepath.Abs(*path); err != nil {
 			return c, err
 		}

@@ -19,6 +19,7 @@ import (
 	"tasklet/platform_linux/containers"
 	"tasklet/platform_linux/driver"
 	"tasklet/runtime"
+	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
 
@@ -33,7 +34,7 @@ type Backend struct {
 	book record.Book
 	// mirror copies the records, if they are in the keeper's memory.
 	mirror   *record.Memory
-	keeper   *link
+	keeper   *keeper.Link
 	handles  handles
 	workshop *containers.Workshop
 	consoles console.Client
@@ -83,7 +84,7 @@ func (b *Backend) SetNotes(_ context.Context, id runtime.ID, notes []byte) error
 func (b *Backend) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode) error {
 	rec, err := b.read(ctx, id)
 	if err == nil && rec.Phase() == runtime.Created && !rec.Incomplete {
-		if err := b.abort(ctx, id, "stopped before it started"); err != nil {
+		if err := b.keeper.Abort(ctx, id, "stopped before it started"); err != nil {
 			return err
 		}
 		if rec, err = b.read(ctx, id); err == nil && rec.Phase() != runtime.Running {
@@ -112,10 +113,6 @@ func (b *Backend) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode)
 		err = runtime.ErrNotRunning
 	}
 	return err
-}
-
-func (b *Backend) abort(ctx context.Context, id runtime.ID, reason string) error {
-	return b.keeper.do(ctx, func(c *peer) error { return c.Abort(ctx, id, reason) })
 }
 
 // kill also reaches a main process that root has moved out of its workload.
@@ -166,7 +163,7 @@ func (b *Backend) Release(ctx context.Context, id runtime.ID) error {
 	}
 	if rec.Phase() == runtime.Created && rec.Kind.HasWorkload() {
 		// The keeper may be launching it for a daemon that has died.
-		if err := b.abort(ctx, id, "removed before it started"); err != nil {
+		if err := b.keeper.Abort(ctx, id, "removed before it started"); err != nil {
 			return err
 		}
 		if rec, err = b.read(ctx, id); err != nil {
@@ -204,7 +201,9 @@ func (b *Backend) Purge(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(b.keeper.terminate(ctx), b.driver.Purge(ctx)); err != nil || b.home == "" {
+	err = b.keeper.Terminate(ctx)
+	_, _ = os.Remove(b.consoles.KeeperSocket), os.Remove(console.Address(b.consoles.KeeperSocket).Name)
+	if err := errors.Join(err, b.driver.Purge(ctx)); err != nil || b.home == "" {
 		return err
 	}
 	return cgroup.Remove(b.home)
@@ -213,7 +212,7 @@ func (b *Backend) Purge(ctx context.Context) error {
 // Close implements runtime.Runtime.
 func (b *Backend) Close() error {
 	if b.keeper != nil {
-		b.keeper.close()
+		b.keeper.Close()
 	}
 	if b.driver != nil {
 		b.driver.Close()

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/containers"
@@ -22,6 +23,8 @@ import (
 	"tasklet/runtime/images"
 	"tasklet/runtime/record"
 )
+
+const keeperPatience = 5 * time.Second
 
 var _ runtime.Containers = (*Backend)(nil)
 
@@ -144,7 +147,7 @@ func (b *Backend) Attach(ctx context.Context, id runtime.ID, streams runtime.Str
 			return false
 		}
 		// The client may have gone, and the container must get its end of input all the same.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), openPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), keeperPatience)
 		defer cancel()
 		_ = b.consoles.CloseStdin(ctx, id)
 		b.handles.closeStdin(id)
@@ -162,7 +165,7 @@ func (b *Backend) Attach(ctx context.Context, id runtime.ID, streams runtime.Str
 
 // ReopenLog implements runtime.Containers.
 func (b *Backend) ReopenLog(ctx context.Context, id runtime.ID) error {
-	if _, err := b.keeper.peer(ctx); err != nil {
+	if _, err := b.keeper.Client(ctx); err != nil {
 		return err
 	}
 	return b.consoles.ReopenLog(ctx, id)

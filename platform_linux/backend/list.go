@@ -87,7 +87,7 @@ func (l listing) inspect(ctx context.Context, id runtime.ID) (runtime.Unit, erro
 	rec, err := l.read(id)
 	if err == nil && rec.Phase() == runtime.Running && !rec.Untracked && !l.handles.alive(rec) {
 		// Only the keeper writes outcomes. Make sure that it knows of this one.
-		if l.keeper.do(ctx, func(c *peer) error { return c.Adopt(ctx, id) }) == nil {
+		if l.keeper.Adopt(ctx, id) == nil {
 			rec, err = l.read(id)
 		}
 	}
@@ -136,14 +136,9 @@ func (l listing) read(id runtime.ID) (record.Record, error) {
 	case err != nil:
 		return rec, err
 	case populated:
-		if rec.Incomplete {
-			rec.Incomplete, rec.Untracked, rec.Damage = false, true, "the record is missing"
-		}
-		if rec.StartedAt.IsZero() {
-			rec.StartedAt = since
-		}
-	case rec.Untracked:
-		rec.Outcome = &runtime.Outcome{FinishedAt: time.Now()}
+		rec.Populated(since)
+	default:
+		rec.Deserted()
 	}
 	return rec, nil
 }

@@ -170,28 +170,28 @@ func (b *Backend) instance() string { return string(runtime.HashID(runtime.KindN
 
 func (b *Backend) openKeeper(ctx context.Context, config Config) error {
 	name := "keeper-" + b.instance()
-	starter := keeperStarter{
+	site := keeperSite{
 		backend: b,
 		program: config.KeeperProgram,
 		log:     filepath.Join(config.RunDir, "keeper.log"),
 		boot:    reaper.Boot{Version: reaper.BootVersion, Socket: filepath.Join(config.RunDir, name+".sock"), Cgroups: b.cgroups},
 	}
-	if len(starter.boot.Socket) >= len(unix.RawSockaddrUnix{}.Path) {
-		return fmt.Errorf("the path %s is too long for a socket; choose a shorter --run-dir", starter.boot.Socket)
+	if len(site.boot.Socket) >= len(unix.RawSockaddrUnix{}.Path) {
+		return fmt.Errorf("the path %s is too long for a socket; choose a shorter --run-dir", site.boot.Socket)
 	}
 	if b.home == "" {
-		starter.lock = filepath.Join(config.RunDir, name+".lock")
+		site.lock = filepath.Join(config.RunDir, name+".lock")
 		b.mirror = record.NewMemory(nil)
-		connect := func(ctx context.Context) (*keeper.Client, error) { return b.keeper.client(ctx) }
+		connect := func(ctx context.Context) (*keeper.Client, error) { return b.keeper.Client(ctx) }
 		b.book.Store = keeper.RemoteStore{Connect: connect, Mirror: b.mirror}
 	} else {
-		starter.boot.RecordDir = filepath.Join(b.home, recordsDir)
-		starter.lock = filepath.Join(starter.boot.RecordDir, "cgroup.procs") // the daemon has the folder's
-		b.book.Store = xattr.Store{Dir: starter.boot.RecordDir}
+		site.boot.RecordDir = filepath.Join(b.home, recordsDir)
+		site.lock = filepath.Join(site.boot.RecordDir, "cgroup.procs") // the daemon has the folder's
+		b.book.Store = xattr.Store{Dir: site.boot.RecordDir}
 	}
-	b.consoles = console.Client{KeeperSocket: starter.boot.Socket}
-	b.keeper = newLink(starter, b.hint)
-	return b.keeper.open(ctx)
+	b.consoles = console.Client{KeeperSocket: site.boot.Socket}
+	b.keeper = keeper.NewLink(site, b.hint)
+	return b.keeper.Open(ctx)
 }
 
 func hostInfo(config Config) (runtime.Info, error) {
@@ -200,12 +200,13 @@ func hostInfo(config Config) (runtime.Info, error) {
 	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	err = errors.Join(err, unix.Sysinfo(&system), unix.Statfs(config.DataDir, &disk))
 	return runtime.Info{
-		OS:          "linux",
-		Driver:      string(config.Driver),
-		BootID:      strings.TrimSpace(string(bootID)),
-		Contains:    config.Driver != None,
-		CPUs:        goruntime.NumCPU(),
-		MemoryBytes: system.Totalram * uint64(system.Unit),
-		DiskBytes:   disk.Blocks * uint64(disk.Bsize),
+		OS:             "linux",
+		Driver:         string(config.Driver),
+		BootID:         strings.TrimSpace(string(bootID)),
+		EnforcesLimits: config.Driver != None,
+		SandboxPath:    oci.SandboxPath,
+		CPUs:           goruntime.NumCPU(),
+		MemoryBytes:    system.Totalram * uint64(system.Unit),
+		DiskBytes:      disk.Blocks * uint64(disk.Bsize),
 	}, err
 }

@@ -3,18 +3,26 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/reaper"
 )
 
-// keeperStarter knows how to start the instance's keeper.
-type keeperStarter struct {
+// keeperSite implements keeper.Site.
+type keeperSite struct {
 	backend *Backend
 	program string
 	log     string
@@ -24,14 +32,72 @@ type keeperStarter struct {
 }
 
 // vacancy returns the keeper's lock if no keeper has it.
-func (s keeperStarter) vacancy() (*os.File, error) {
+func (s keeperSite) vacancy() (*os.File, error) {
 	_ = os.MkdirAll(s.lock, 0o700) // unless it is there
 	return tryLock(s.lock)
 }
 
-// start hands the lock to a new keeper. The keeper does nothing until it has
+func (s keeperSite) Program() string { return s.program }
+func (s keeperSite) Log() string     { return s.log }
+
+func (keeperSite) Wake(keeper *os.Process) { _ = keeper.Signal(unix.SIGCONT) }
+
+func (s keeperSite) Current(pid int) bool {
+	running, err1 := os.Stat("/proc/" + strconv.Itoa(pid) + "/exe")
+	installed, err2 := os.Stat(s.program)
+	return err1 != nil || err2 != nil || os.SameFile(running, installed)
+}
+
+func (s keeperSite) Vacant() (bool, error) {
+	lock, err := s.vacancy()
+	if lock == nil {
+		return false, err
+	}
+	return true, lock.Close()
+}
+
+func (s keeperSite) Dial(context.Context) (io.ReadWriteCloser, int, error) {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: s.boot.Socket})
+	if err != nil {
+		return nil, 0, err
+	}
+	pid, err := peerPID(conn)
+	if err != nil {
+		return nil, 0, errors.Join(err, conn.Close())
+	}
+	return conn, pid, nil
+}
+
+func peerPID(conn *net.UnixConn) (int, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var cred *unix.Ucred
+	if err := raw.Control(func(fd uintptr) { cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); err != nil {
+		return 0, err
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case int(cred.Uid) != os.Geteuid() || cred.Pid == 0:
+		return 0, errors.New("the keeper's socket belongs to another user or PID namespace")
+	}
+	return int(cred.Pid), nil
+}
+
+// Start hands the lock to a new keeper. The keeper does nothing until it has
 // its instructions, which it gets only once it is out of our cgroup.
-func (s keeperStarter) start(ctx context.Context, lock *os.File) error {
+func (s keeperSite) Start(ctx context.Context) error {
+	// Vacant's own lock lingers if a fork of ours has copied it.
+	lock, err := s.vacancy()
+	for ; lock == nil; lock, err = s.vacancy() {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		time.Sleep(time.Millisecond)
+	}
+	defer lock.Close()
 	_ = os.MkdirAll(filepath.Dir(s.log), 0o711)
 	log, err := os.OpenFile(s.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil { // a full disk must not stop recovery

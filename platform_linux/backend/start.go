@@ -32,7 +32,7 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 	case !rec.Kind.HasWorkload():
 		return fmt.Errorf("unit %s is not of a kind that runs", id)
 	}
-	err = b.keeper.do(ctx, func(c *peer) error {
+	err = b.keeper.Do(ctx, func(c *keeper.Peer) error {
 		if rec.Process != nil {
 			return c.Adopt(ctx, id) // waits for the launch that has claimed it
 		}
@@ -40,7 +40,7 @@ func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launc
 		plan, err := b.prepare(ctx, id, driver.Request{
 			Workload:  rec.Workload,
 			Launch:    launch,
-			KeeperPID: c.pid,
+			KeeperPID: c.PID,
 			LauncherPID: func(ctx context.Context) (pid int, err error) {
 				reserved, err = c.Reserve(ctx, id)
 				return reserved, err

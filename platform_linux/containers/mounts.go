@@ -46,7 +46,7 @@ func (s *Workshop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]r
 		}
 	}
 	if in.Launch.Sandbox != "" {
-		all = append(all, runtime.Mount{Source: in.Launch.Sandbox, Target: runtime.SandboxPath})
+		all = append(all, runtime.Mount{Source: in.Launch.Sandbox, Target: oci.SandboxPath})
 	}
 	for i, m := range c.Mounts {
 		var err error

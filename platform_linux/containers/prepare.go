@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -127,15 +126,9 @@ func (s *Workshop) asInit(launch runtime.Launch, c runtime.Container) (runtime.L
 // mountImage mounts an image in the bundle: writable as rootName, else read-only.
 func (s *Workshop) mountImage(ctx context.Context, id runtime.ID, ref string, policy runtime.PullPolicy, name string) (image images.Image, err error) {
 	if ref != "" {
-		if _, absent := s.Images.Find(ref); policy == runtime.PullAlways || policy == runtime.PullIfAbsent && absent != nil {
-			if image, err = s.Images.Pull(ctx, ref, images.Credentials{}, nil); err != nil {
-				return image, err
-			}
-			ref = image.ID.String()
-		}
 		var release func()
-		if image, release, err = s.Images.Lease(ref); err != nil {
-			return image, fmt.Errorf("%w; pull it first", err)
+		if image, release, err = s.Images.Obtain(ctx, ref, policy); err != nil {
+			return image, err
 		}
 		defer release()
 	}

@@ -13,10 +13,14 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"tasklet/runtime"
+	"tasklet/runtime/images"
 )
 
 // specVersion is the oldest that has what we use, which every runtime accepts.
 const specVersion = "1.0.2"
+
+// SandboxPath is where a container finds its sandbox, as under Mesos.
+const SandboxPath = "/mnt/mesos/sandbox"
 
 // Input is all that a spec is made of. What it names on the host has been found.
 type Input struct {
@@ -58,7 +62,7 @@ func Spec(in Input) (*specs.Spec, error) {
 		Linux: &specs.Linux{Namespaces: namespaces(in), Resources: &specs.LinuxResources{}},
 	}
 	if c.WorkDir == "" && in.Image.WorkingDir == "" && in.Launch.Sandbox != "" {
-		spec.Process.Cwd = runtime.SandboxPath
+		spec.Process.Cwd = SandboxPath
 	}
 	if spec.Process.Args = command(in.Launch, in.Image); len(spec.Process.Args) == 0 {
 		return nil, runtime.Refuse("there is no command: the image has none, so give one")
@@ -68,19 +72,10 @@ func Spec(in Input) (*specs.Spec, error) {
 }
 
 func command(launch runtime.Launch, image ocispec.ImageConfig) []string {
-	args := launch.Container.Args
-	switch {
-	case launch.Shell != "":
+	if launch.Shell != "" {
 		return []string{"/bin/sh", "-c", launch.Shell}
-	case len(launch.Argv) > 0:
-		return slices.Concat(launch.Argv, args)
-	case len(args) == 0:
-		args = image.Cmd
 	}
-	if slices.Equal(image.Entrypoint, []string{""}) { // how a Dockerfile drops an inherited one
-		return args
-	}
-	return slices.Concat(image.Entrypoint, args)
+	return images.Argv(launch, image)
 }
 
 func namespaces(in Input) []specs.LinuxNamespace {

@@ -37,6 +37,9 @@ func (Layers) Flush(dir string) error { return withDir(dir, unix.Syncfs) }
 // FlushNames implements images.Layers.
 func (Layers) FlushNames(dir string) error { return withDir(dir, unix.Fsync) }
 
+// RemoveAll implements images.Layers.
+func (Layers) RemoveAll(dir string) error { return os.RemoveAll(dir) }
+
 func withDir(dir string, call func(fd int) error) error {
 	file, err := os.Open(dir)
 	if err != nil {

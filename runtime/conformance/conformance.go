@@ -29,6 +29,10 @@ type Subject struct {
 	// StatusOutlivesKeeper is true if the OS tells a process's exit status to
 	// others than its parent.
 	StatusOutlivesKeeper bool
+	// RecordsEndWithTask is true if, with no daemon or keeper, only its task keeps a record in being.
+	RecordsEndWithTask bool
+	// Skips gives, for a case that this OS cannot pass, the reason.
+	Skips map[string]string
 }
 
 // Run runs the suite. The test program must call Puppet.
@@ -40,6 +44,9 @@ func Run(t *testing.T, newSubject func(*testing.T) Subject) {
 				ctx, cancel := context.WithTimeout(t.Context(), patience)
 				defer cancel()
 				b := &bed{T: t, Subject: newSubject(t), ctx: ctx}
+				if reason := b.Skips[name]; reason != "" {
+					t.Skip(reason)
+				}
 				b.rt = b.Open()
 				defer func() { require.NoError(t, b.rt.Close()) }()
 				run(b)
@@ -65,9 +72,9 @@ func (b *bed) restart(meanwhile func()) {
 	b.rt = b.Open()
 }
 
-func (b *bed) needContainment() {
-	if !b.rt.Info().Contains {
-		b.Skip("this driver enforces no limits and cannot hold a process")
+func (b *bed) needLimits() {
+	if !b.rt.Info().EnforcesLimits {
+		b.Skip("limits are not enforced here")
 	}
 }
 
@@ -83,7 +90,7 @@ func (b *bed) launch(id runtime.ID, limits runtime.Limits, steps ...string) runt
 	require.NoError(b, err)
 	return runtime.Launch{
 		Description: b.Name(), ParentDescription: "the conformance suite",
-		Program: self, Argv: append([]string{self, puppetFlag}, steps...), Sandbox: b.path(id), Limits: limits,
+		Program: self, Argv: append([]string{self, PuppetFlag}, steps...), Sandbox: b.path(id), Limits: limits,
 	}
 }
 

@@ -42,11 +42,15 @@ var crashCases = map[string]func(*bed){
 			b.awaitDeath(pid)
 		})
 		require.Equal(b, before, b.listed(stays))
-		outcome := b.outcome(goes)
-		if outcome.Exit != nil { // its zombie may still have been there
-			require.Equal(b, &runtime.Exit{Code: 42}, outcome.Exit)
+		if _, err := b.rt.Inspect(b.ctx, goes); b.RecordsEndWithTask {
+			require.ErrorIs(b, err, runtime.ErrNotFound)
+		} else {
+			outcome := b.outcome(goes)
+			if outcome.Exit != nil { // its zombie may still have been there
+				require.Equal(b, &runtime.Exit{Code: 42}, outcome.Exit)
+			}
+			require.WithinRange(b, outcome.FinishedAt, before.StartedAt, time.Now())
 		}
-		require.WithinRange(b, outcome.FinishedAt, before.StartedAt, time.Now())
 		require.NoError(b, b.rt.Stop(b.ctx, stays, runtime.Forced))
 		b.outcome(stays)
 		require.False(b, b.Alive(before.PID))

@@ -25,7 +25,7 @@ var limitCases = map[string]func(*bed){
 		require.ErrorIs(b, err, runtime.ErrNotRunning)
 	},
 	"running out of memory gives the limit and the peak": func(b *bed) {
-		b.needContainment()
+		b.needLimits()
 		oom := b.outcome(b.runWithin(runtime.Limits{MemoryLimitBytes: 32 * mib}, "eat 128", "sleep")).OOM
 		require.NotNil(b, oom)
 		require.EqualValues(b, 32*mib, oom.LimitBytes)
@@ -33,23 +33,23 @@ var limitCases = map[string]func(*bed){
 		require.True(b, oom.OwnLimit)
 	},
 	"a child that runs out of memory ends the unit": func(b *bed) {
-		b.needContainment()
+		b.needLimits()
 		require.NotNil(b, b.outcome(b.runWithin(runtime.Limits{MemoryLimitBytes: 48 * mib}, "fork eat 128", "sleep")).OOM)
 	},
 	"a CPU cap throttles": func(b *bed) {
-		b.needContainment()
+		b.needLimits()
 		id := b.runWithin(runtime.Limits{MilliCPURequest: 100, MilliCPULimit: 100}, "spin")
 		b.until("it is throttled", func() bool { return b.stats(id).CPUThrottledTime > 0 })
 	},
 	"a process limit holds": func(b *bed) {
-		b.needContainment()
+		b.needLimits()
 		// Go exits with 2 when it is refused a thread.
 		id := b.runWithin(runtime.Limits{Processes: 32}, "say ready", "threads 64", "sleep")
 		require.Equal(b, &runtime.Exit{Code: 2}, b.outcome(id).Exit)
 		require.Equal(b, "ready\n", b.output(id, runtime.Stdout))
 	},
 	"limits can be lifted and tightened": func(b *bed) {
-		b.needContainment()
+		b.needLimits()
 		lifted := b.runWithin(runtime.Limits{MemoryLimitBytes: 32 * mib, Processes: 32}, "await go", "eat 64", "threads 64", "say done", "sleep")
 		tightened := b.run("await go", "eat 128", "sleep")
 		require.NoError(b, b.rt.Update(b.ctx, lifted, runtime.Limits{}))

@@ -84,7 +84,9 @@ var processCases = map[string]func(*bed){
 		require.NotZero(b, *b.outcome(id).Exit)
 	},
 	"a detached child survives a restart but not a kill": func(b *bed) {
-		b.needContainment()
+		if b.rt.Info().Driver == "none" {
+			b.Skip("this driver cannot hold a process")
+		}
 		id := b.run("detach sleep", "sleep")
 		child := b.childOf(id)
 		b.restart(func() {})

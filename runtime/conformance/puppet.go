@@ -12,12 +12,13 @@ import (
 	"time"
 )
 
-const puppetFlag = "-puppet"
+// PuppetFlag is the first argument of a puppet. Each that follows is a step.
+const PuppetFlag = "-puppet"
 
 // Puppet turns the test program into the suite's workload if it was started as
 // one, so that the suite needs no shell. Call it first in TestMain.
 func Puppet() {
-	if len(os.Args) < 2 || os.Args[1] != puppetFlag {
+	if len(os.Args) < 2 || os.Args[1] != PuppetFlag {
 		return
 	}
 	for _, step := range os.Args[2:] {
@@ -52,7 +53,7 @@ func perform(verb, arg string) {
 			}
 		}()
 	case "fork", "detach":
-		child := exec.Command(os.Args[0], puppetFlag, arg)
+		child := exec.Command(os.Args[0], PuppetFlag, arg)
 		if verb == "detach" {
 			child.SysProcAttr = detached()
 		}

@@ -273,7 +273,7 @@ func (in ingest) makeLayer(ctx context.Context, job layerJob) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(work)
+	defer func() { _ = in.config.Layers.RemoveAll(work) }()
 	blob, err := os.Create(filepath.Join(work, "blob"))
 	if err != nil {
 		return err

@@ -51,7 +51,7 @@ func (s *Store) Collect() {
 	if err == nil && trash != "" {
 		// A layer must lose its name on disk before any of its files.
 		if err = s.config.Layers.FlushNames(s.LayersDir()); err == nil {
-			err = os.RemoveAll(trash)
+			err = s.config.Layers.RemoveAll(trash)
 		}
 	}
 	if err != nil {

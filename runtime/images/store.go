@@ -44,6 +44,8 @@ type Layers interface {
 	// when the list of its entries is.
 	Flush(dir string) error
 	FlushNames(dir string) error
+	// RemoveAll removes a folder, which may have layers directly in it.
+	RemoveAll(dir string) error
 	// InUse asks the OS which layers containers run on.
 	InUse() (map[LayerName]bool, error)
 }
@@ -97,7 +99,7 @@ func Open(config Config) *Store {
 	debris, _ := os.ReadDir(s.tmpDir())
 	go func() {
 		for _, entry := range debris {
-			_ = os.RemoveAll(filepath.Join(s.tmpDir(), entry.Name()))
+			_ = config.Layers.RemoveAll(filepath.Join(s.tmpDir(), entry.Name()))
 		}
 		s.Collect()
 	}()
@@ -215,17 +217,6 @@ func (s *Store) find(ref string) (Image, error) {
 		return Image{}, fmt.Errorf("%w on this node: %.200q", ErrNotFound, ref)
 	}
 	return matches[0], nil
-}
-
-// Lease finds an image, and keeps its layers until release. Once they are
-// mounted, that keeps them.
-func (s *Store) Lease(ref string) (image Image, release func(), err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if image, err = s.find(ref); err != nil {
-		return image, nil, err
-	}
-	return image, s.lease(image.Layers), nil
 }
 
 // lease needs s.mu.

@@ -47,10 +47,10 @@ func (f *CRIFile) Reopen() error {
 	return nil
 }
 
-// Close lets go of the file.
+// Close lets go of the file. The next Write opens it again.
 func (f *CRIFile) Close() {
 	if f.file != nil {
-		_ = f.file.Close()
+		_, f.file = f.file.Close(), nil
 	}
 }
 

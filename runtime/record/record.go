@@ -74,6 +74,24 @@ func (r Record) Container() *Container {
 	return r.Process.Container
 }
 
+// Populated mends a record that is Untracked or Incomplete, and whose workload
+// has had processes since that time.
+func (r *Record) Populated(since time.Time) {
+	if r.Incomplete {
+		r.Incomplete, r.Untracked, r.Damage = false, true, "the record is missing"
+	}
+	if r.StartedAt.IsZero() {
+		r.StartedAt = since
+	}
+}
+
+// Deserted is Populated for a workload that has none.
+func (r *Record) Deserted() {
+	if r.Untracked {
+		r.Outcome = &runtime.Outcome{FinishedAt: time.Now()}
+	}
+}
+
 // Book reads and writes records.
 type Book struct{ Store Store }
 

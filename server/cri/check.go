@@ -86,7 +86,7 @@ func checkContainer(config *pb.ContainerConfig, pod *pb.PodSandboxConfig) error 
 			return invalid("the propagation of the mount at %.200q is not known to this release", mount.GetContainerPath())
 		}
 	}
-	return cmp.Or(checkSecurity(security), checkNamespaces(security.GetNamespaceOptions(), pod.GetLinux().GetSecurityContext().GetNamespaceOptions()))
+	return cmp.Or(checkSecurity(security), checkNamespaces(security.GetNamespaceOptions(), namespacesOf(pod)))
 }
 
 func checkSecurity(security *pb.LinuxContainerSecurityContext) error {

@@ -122,10 +122,11 @@ func (s *Service) CreateContainer(ctx context.Context, req *pb.CreateContainerRe
 
 // resolve checks a configuration, and settles what its names stand for.
 func (s *Service) resolve(p *pod, config *pb.ContainerConfig) (spec containerSpec, err error) {
-	if err := checkContainer(config, p.Config.Message); err != nil {
+	windows := s.rt.Info().OS == "windows"
+	if err := cmp.Or(checkContainer(config, p.Config.Message), checkWindows(config, windows)); err != nil {
 		return spec, err
 	}
-	spec = containerSpec{Handler: p.Handler, Volumes: map[int]imageRef{}}
+	spec = containerSpec{Windows: windows, Handler: p.Handler, Volumes: map[int]imageRef{}}
 	spec.Config.Message, spec.Namespaces.Message = config, p.namespaces()
 	if dir := p.Config.Message.GetLogDirectory(); dir != "" && config.GetLogPath() != "" {
 		spec.Log = filepath.Join(dir, config.GetLogPath())
@@ -296,7 +297,9 @@ func (s *Service) RemoveContainer(ctx context.Context, req *pb.RemoveContainerRe
 // UpdateContainerResources implements CRI. What the request leaves at zero stays as it is.
 func (s *Service) UpdateContainerResources(ctx context.Context, req *pb.UpdateContainerResourcesRequest) (*pb.UpdateContainerResourcesResponse, error) {
 	c, err := s.container(req.GetContainerId())
-	if err == nil {
+	if err == nil && c.Windows {
+		err = notOnWindows("changing a container's limits")
+	} else if err == nil {
 		err = outlast(ctx, func(ctx context.Context) error { return s.update(ctx, c, req.GetLinux()) })
 	}
 	return &pb.UpdateContainerResourcesResponse{}, err

@@ -56,7 +56,7 @@ func (p *pod) notReady() error {
 }
 
 func (p *pod) namespaces() *pb.NamespaceOption {
-	return p.Config.Message.GetLinux().GetSecurityContext().GetNamespaceOptions()
+	return namespacesOf(p.Config.Message)
 }
 
 func initOf(pod runtime.ID) runtime.ID { return runtime.HashID(runtime.KindPod, string(pod)) }
@@ -129,7 +129,7 @@ func (s *Service) resumePods() {
 func (s *Service) RunPodSandbox(ctx context.Context, req *pb.RunPodSandboxRequest) (*pb.RunPodSandboxResponse, error) {
 	config := req.GetConfig()
 	shared, err := translatePod(config)
-	if err != nil {
+	if err := cmp.Or(err, checkWindowsPod(config.GetWindows())); err != nil {
 		return nil, err
 	}
 	if err := s.rt.CheckPlace(req.GetRuntimeHandler(), config.GetLinux().GetCgroupParent()); err != nil {

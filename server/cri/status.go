@@ -94,7 +94,9 @@ func (c *container) status() *pb.ContainerStatus {
 		}
 		status.Mounts = append(status.Mounts, mount)
 	}
-	if prepared := c.notes.Prepared; prepared != nil {
+	if prepared := c.notes.Prepared; c.Windows {
+		status.Resources = &pb.ContainerResources{Windows: config.GetWindows().GetResources()}
+	} else if prepared != nil {
 		user := &pb.LinuxContainerUser{Uid: int64(prepared.UID), Gid: int64(prepared.GID)}
 		for _, gid := range prepared.Groups {
 			user.SupplementalGroups = append(user.SupplementalGroups, int64(gid))

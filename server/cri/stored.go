@@ -42,6 +42,9 @@ type containerSpec struct {
 	// Init marks the container that holds a pod's PID namespace. CRI never shows it.
 	Init bool `json:"init,omitempty"`
 
+	// Windows is true on that OS, where Config's section for it counts and Linux's defaults do not.
+	Windows bool `json:"windows,omitempty"`
+
 	// These are the pod's.
 	Handler    string                                        `json:"handler,omitempty"`
 	Namespaces wire[pb.NamespaceOption, *pb.NamespaceOption] `json:"namespaces"`

@@ -24,7 +24,7 @@ func sharedWithHost(options *pb.NamespaceOption) runtime.Namespaces {
 func translatePod(config *pb.PodSandboxConfig) (runtime.Pod, error) {
 	metadata := config.GetMetadata()
 	pod := runtime.Pod{
-		Namespaces:   sharedWithHost(config.GetLinux().GetSecurityContext().GetNamespaceOptions()),
+		Namespaces:   sharedWithHost(namespacesOf(config)),
 		Hostname:     config.GetHostname(),
 		Sysctls:      map[string]string{},
 		Kubernetes:   [][2]string{{"K8S_POD_NAMESPACE", metadata.GetNamespace()}, {"K8S_POD_NAME", metadata.GetName()}, {"K8S_POD_UID", metadata.GetUid()}},
@@ -100,7 +100,9 @@ func (c containerSpec) launch(id, pod runtime.ID, notes containerNotes) runtime.
 			Console:    &runtime.Console{Log: c.Log, Terminal: config.GetTty(), Stdin: config.GetStdin()},
 		},
 	}
-	if resources != nil {
+	if c.Windows {
+		translateWindows(&launch, config.GetWindows())
+	} else if resources != nil {
 		launch.Container.OOMScore = new(int(min(max(resources.GetOomScoreAdj(), -1000), 1000)))
 	}
 	if signal := config.GetStopSignal(); signal != pb.Signal_SIGNAL_RUNTIME_DEFAULT {
@@ -124,7 +126,9 @@ func criSignal(name string) pb.Signal {
 
 func (c containerSpec) pidMode() pb.NamespaceMode {
 	mode := c.Config.Message.GetLinux().GetSecurityContext().GetNamespaceOptions().GetPid()
-	if mode == pb.NamespaceMode_POD && c.Namespaces.Message.GetPid() == pb.NamespaceMode_NODE {
+	if mode == pb.NamespaceMode_POD && c.Windows { // the zero value, and so no wish
+		return pb.NamespaceMode_CONTAINER
+	} else if mode == pb.NamespaceMode_POD && c.Namespaces.Message.GetPid() == pb.NamespaceMode_NODE {
 		return pb.NamespaceMode_NODE
 	}
 	return mode

@@ -20,6 +20,8 @@ type Node struct {
 	ID         string
 	Total      resources.List
 	Attributes []*pb.Attribute
+	// SandboxPath is where a container finds its sandbox.
+	SandboxPath string
 }
 
 // Admit decides whether a checked task may run beside what is in use.
@@ -103,7 +105,7 @@ func (n Node) environment(a Accepted) []string {
 	}
 	sandbox := a.Sandbox
 	if a.Spec.GetContainer() != nil {
-		sandbox = runtime.SandboxPath
+		sandbox = n.SandboxPath
 	}
 	env := []string{
 		"MESOS_SANDBOX=" + sandbox,

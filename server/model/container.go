@@ -3,7 +3,7 @@ package model
 import (
 	"cmp"
 	"math"
-	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -35,13 +35,13 @@ func checkContainer(c *pb.Container, command *pb.Command) error {
 		return invalid("the container's args are for the image's entry point, which the command replaces; set only one")
 	case slices.ContainsFunc(append([]string{c.GetWorkingDir()}, c.GetArgs()...), hasNUL):
 		return invalid("the container's args or working folder have a NUL byte")
-	case c.GetWorkingDir() != "" && !path.IsAbs(c.GetWorkingDir()):
+	case c.GetWorkingDir() != "" && !filepath.IsAbs(c.GetWorkingDir()):
 		return invalid("the working folder %.200q must be an absolute path", c.GetWorkingDir())
 	case c.GetNetwork() != pb.Network_NETWORK_CNI && (len(c.GetPortMappings()) > 0 || c.GetHostname() != ""):
 		return invalid("port mappings and a host name need the CNI network; on the host's, the task has the host's own")
 	}
 	for _, volume := range c.GetVolumes() {
-		if !path.IsAbs(volume.GetHostPath()) || !path.IsAbs(volume.GetContainerPath()) {
+		if !filepath.IsAbs(volume.GetHostPath()) || !filepath.IsAbs(volume.GetContainerPath()) {
 			return invalid("the volume from %.200q to %.200q needs two absolute paths", volume.GetHostPath(), volume.GetContainerPath())
 		}
 	}
@@ -73,7 +73,7 @@ func container(unit runtime.ID, given *pb.Container) *runtime.Container {
 		},
 		Security: runtime.Security{
 			UsualMasks: true,
-			Seccomp:    runtime.Profile{Kind: runtime.DefaultProfile},
+			Seccomp:    runtime.Profile{Kind: runtime.DefaultIfAny},
 			AppArmor:   runtime.Profile{Kind: runtime.DefaultIfAny},
 		},
 	}

@@ -1,63 +1,71 @@
-//go:build linux
-
-package backend
+package keeper
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
-	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"tasklet/platform_linux/console"
 	"tasklet/runtime"
-	"tasklet/runtime/keeper"
 )
 
 const (
 	// openPatience is how long the daemon's start waits for a silent keeper.
 	openPatience = 5 * time.Second
 	pingInterval = 2 * time.Second
-	// wakeAfter is the silence after which the keeper is sent SIGCONT.
+	// wakeAfter is the silence after which the keeper is woken.
 	wakeAfter      = 500 * time.Millisecond
 	upgradeTimeout = 30 * time.Second
 	reconnectPause = 200 * time.Millisecond
 )
 
-// link keeps a keeper running, at our version, and stays connected to it.
-type link struct {
-	starter keeperStarter
+// Site is how an OS starts and reaches the keeper of one instance.
+type Site interface {
+	Dial(ctx context.Context) (conn io.ReadWriteCloser, pid int, err error)
+	// Vacant reports whether there is no keeper, not even one that is starting.
+	Vacant() (bool, error)
+	Start(ctx context.Context) error
+	// Current reports whether a keeper runs Program, or that cannot be told.
+	Current(pid int) bool
+	// Wake resumes a keeper that has been stopped.
+	Wake(keeper *os.Process)
+	Program() string
+	Log() string
+}
+
+// Link keeps a keeper running, at our version, and stays connected to it.
+type Link struct {
+	site    Site
 	hint    func(runtime.ID)
 	stop    context.CancelFunc
 	stopped chan struct{}
 
 	mu      sync.Mutex
-	current *peer
+	current *Peer
 	// changed is closed when current is replaced.
 	changed chan struct{}
 }
 
-// peer is a connected keeper.
-type peer struct {
-	*keeper.Client
-	pid     int
+// Peer is a connected keeper.
+type Peer struct {
+	*Client
+	PID     int
 	process *os.Process
 }
 
-func newLink(starter keeperStarter, hint func(runtime.ID)) *link {
-	return &link{starter: starter, hint: hint, stopped: make(chan struct{}), changed: make(chan struct{})}
+// NewLink calls hint for each outcome, and with no ID when some may have been missed.
+func NewLink(site Site, hint func(runtime.ID)) *Link {
+	return &Link{site: site, hint: hint, stopped: make(chan struct{}), changed: make(chan struct{})}
 }
 
-// open fails if no keeper can be started, but not if one is only slow: units
+// Open fails if no keeper can be started, but not if one is only slow: units
 // can be listed and killed without it.
-func (l *link) open(ctx context.Context) error {
+func (l *Link) Open(ctx context.Context) error {
 	ctx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
 	first := make(chan error, 1)
 	go l.maintain(ctx, first)
@@ -70,12 +78,13 @@ func (l *link) open(ctx context.Context) error {
 	}
 }
 
-func (l *link) close() {
+// Close leaves the keeper running.
+func (l *Link) Close() {
 	l.stop()
 	<-l.stopped
 }
 
-func (l *link) maintain(ctx context.Context, first chan<- error) {
+func (l *Link) maintain(ctx context.Context, first chan<- error) {
 	defer close(l.stopped)
 	for began := time.Now(); ctx.Err() == nil; first = nil {
 		p, err := l.connect(ctx)
@@ -99,17 +108,17 @@ func (l *link) maintain(ctx context.Context, first chan<- error) {
 			case <-ctx.Done():
 			case <-time.After(pingInterval):
 			}
-			_, err = p.ping(ctx)
+			_, err = l.ping(ctx, p)
 		}
 		l.set(nil)
 		p.close()
 		if ctx.Err() == nil {
-			slog.Warn("lost the keeper; reconnecting", "pid", p.pid)
+			slog.Warn("lost the keeper; reconnecting", "pid", p.PID)
 		}
 	}
 }
 
-func (l *link) set(p *peer) {
+func (l *Link) set(p *Peer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.current = p
@@ -117,7 +126,7 @@ func (l *link) set(p *peer) {
 	l.changed = make(chan struct{})
 }
 
-func (l *link) peer(ctx context.Context) (*peer, error) {
+func (l *Link) peer(ctx context.Context) (*Peer, error) {
 	for {
 		l.mu.Lock()
 		p, changed := l.current, l.changed
@@ -132,12 +141,13 @@ func (l *link) peer(ctx context.Context) (*peer, error) {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("no keeper is running (see %s): %w", l.starter.log, ctx.Err())
+			return nil, fmt.Errorf("no keeper is running (see %s): %w", l.site.Log(), ctx.Err())
 		}
 	}
 }
 
-func (l *link) client(ctx context.Context) (*keeper.Client, error) {
+// Client waits until there is a keeper.
+func (l *Link) Client(ctx context.Context) (*Client, error) {
 	p, err := l.peer(ctx)
 	if err != nil {
 		return nil, err
@@ -145,45 +155,52 @@ func (l *link) client(ctx context.Context) (*keeper.Client, error) {
 	return p.Client, nil
 }
 
-// do repeats use until one keeper has seen it through.
-func (l *link) do(ctx context.Context, use func(*peer) error) error {
+// Do repeats use until one keeper has seen it through.
+func (l *Link) Do(ctx context.Context, use func(*Peer) error) error {
 	for {
 		p, err := l.peer(ctx)
 		if err != nil {
 			return err
 		}
-		if err := use(p); !errors.Is(err, keeper.ErrDisconnected) {
+		if err := use(p); !errors.Is(err, ErrDisconnected) {
 			return err
 		}
 	}
 }
 
-// terminate ends the link and then the keeper.
-func (l *link) terminate(ctx context.Context) error {
+// Abort ends a unit for the reason given, unless it has started.
+func (l *Link) Abort(ctx context.Context, id runtime.ID, reason string) error {
+	return l.Do(ctx, func(p *Peer) error { return p.Abort(ctx, id, reason) })
+}
+
+// Adopt makes sure that the keeper watches a unit, and waits for a launch under way.
+func (l *Link) Adopt(ctx context.Context, id runtime.ID) error {
+	return l.Do(ctx, func(p *Peer) error { return p.Adopt(ctx, id) })
+}
+
+// Terminate ends the link and then the keeper.
+func (l *Link) Terminate(ctx context.Context) error {
 	p, err := l.peer(ctx)
 	if err != nil {
 		return err
 	}
-	process, err := os.FindProcess(p.pid)
+	process, err := os.FindProcess(p.PID)
 	if err != nil {
 		return err
 	}
-	l.close()
+	l.Close()
 	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	_, _ = os.Remove(l.starter.boot.Socket), os.Remove(console.Address(l.starter.boot.Socket).Name)
 	for ; ctx.Err() == nil; sleep(ctx, time.Millisecond) {
-		if lock, err := l.starter.vacancy(); err != nil {
-			return err
-		} else if lock != nil {
-			return errors.Join(lock.Close(), process.Release())
+		if vacant, err := l.site.Vacant(); vacant || err != nil {
+			return errors.Join(err, process.Release())
 		}
 	}
 	return ctx.Err()
 }
 
-func (l *link) connect(ctx context.Context) (*peer, error) {
+func (l *Link) connect(ctx context.Context) (*Peer, error) {
 	started, upgraded := false, false
 	for pause := time.Millisecond; ctx.Err() == nil; pause = min(pause+time.Millisecond, reconnectPause) {
 		p, version, err := l.dial(ctx)
@@ -194,71 +211,50 @@ func (l *link) connect(ctx context.Context) (*peer, error) {
 			}
 			sleep(ctx, pause)
 			continue
-		case !upgraded && !p.runs(l.starter.program):
+		case !upgraded && !l.site.Current(p.PID):
 			upgraded = true
-			if err := p.upgrade(ctx, l.starter.program); err != nil {
+			if err := p.upgrade(ctx, l.site.Program()); err != nil {
 				slog.Warn("the keeper stays at its version", "error", err)
 			}
 			p.close()
 			continue
-		case version != keeper.ProtocolVersion:
+		case version != ProtocolVersion:
 			p.close()
 			return nil, fmt.Errorf("the keeper speaks protocol %d, not %d; install taskletd and %s from one release",
-				version, keeper.ProtocolVersion, l.starter.program)
+				version, ProtocolVersion, l.site.Program())
 		}
 		return p, nil
 	}
 	return nil, ctx.Err()
 }
 
-func (l *link) startIfAbsent(ctx context.Context, startedBefore bool) (started bool, err error) {
-	lock, err := l.starter.vacancy()
-	if lock == nil {
+func (l *Link) startIfAbsent(ctx context.Context, startedBefore bool) (started bool, err error) {
+	if vacant, err := l.site.Vacant(); !vacant {
 		return startedBefore, err
+	} else if startedBefore {
+		return true, fmt.Errorf("%s exited as soon as it started; see %s", l.site.Program(), l.site.Log())
 	}
-	defer lock.Close()
-	if startedBefore {
-		return true, fmt.Errorf("%s exited as soon as it started; see %s", l.starter.program, l.starter.log)
-	}
-	return true, l.starter.start(ctx, lock)
+	return true, l.site.Start(ctx)
 }
 
-func (l *link) dial(ctx context.Context) (p *peer, version int, err error) {
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: l.starter.boot.Socket})
+func (l *Link) dial(ctx context.Context) (p *Peer, version int, err error) {
+	conn, pid, err := l.site.Dial(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
-	process, err := peerProcess(conn)
+	process, err := os.FindProcess(pid)
 	if err != nil {
 		return nil, 0, errors.Join(err, conn.Close())
 	}
-	p = &peer{Client: keeper.NewClient(conn, l.hint), pid: process.Pid, process: process}
-	if version, err = p.ping(ctx); err != nil {
+	p = &Peer{Client: NewClient(conn, l.hint), PID: pid, process: process}
+	if version, err = l.ping(ctx, p); err != nil {
 		p.close()
 	}
 	return p, version, err
 }
 
-func peerProcess(conn *net.UnixConn) (*os.Process, error) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var cred *unix.Ucred
-	if err := raw.Control(func(fd uintptr) { cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); err != nil {
-		return nil, err
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case int(cred.Uid) != os.Geteuid() || cred.Pid == 0:
-		return nil, errors.New("the keeper's socket belongs to another user or PID namespace")
-	}
-	return os.FindProcess(int(cred.Pid))
-}
-
 // ping wakes a keeper that has been stopped: no task can start or end without it.
-func (p *peer) ping(ctx context.Context) (version int, err error) {
+func (l *Link) ping(ctx context.Context, p *Peer) (version int, err error) {
 	for ctx.Err() == nil {
 		waiting, cancel := context.WithTimeout(ctx, wakeAfter)
 		version, err = p.Hello(waiting)
@@ -266,20 +262,13 @@ func (p *peer) ping(ctx context.Context) (version int, err error) {
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return version, err
 		}
-		_ = p.process.Signal(unix.SIGCONT)
+		l.site.Wake(p.process)
 	}
 	return 0, ctx.Err()
 }
 
-// runs is also true if that cannot be told.
-func (p *peer) runs(program string) bool {
-	running, err1 := os.Stat("/proc/" + strconv.Itoa(p.pid) + "/exe")
-	installed, err2 := os.Stat(program)
-	return err1 != nil || err2 != nil || os.SameFile(running, installed)
-}
-
 // upgrade tries the program first, since the keeper cannot come back from a bad one.
-func (p *peer) upgrade(ctx context.Context, program string) error {
+func (p *Peer) upgrade(ctx context.Context, program string) error {
 	ctx, cancel := context.WithTimeout(ctx, upgradeTimeout)
 	defer cancel()
 	if err := exec.CommandContext(ctx, program, "--version").Run(); err != nil {
@@ -288,7 +277,7 @@ func (p *peer) upgrade(ctx context.Context, program string) error {
 	return p.Upgrade(ctx, program)
 }
 
-func (p *peer) close() {
+func (p *Peer) close() {
 	p.Close()
 	_ = p.process.Release()
 }

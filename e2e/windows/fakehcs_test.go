@@ -1,0 +1,262 @@
+//go:build windows
+
+package windows
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/Microsoft/hcsshim"
+	"golang.org/x/sys/windows"
+
+	"tasklet/platform_windows/job"
+	"tasklet/platform_windows/process"
+)
+
+// fakeHCS follows what hcsshim and Microsoft document, with real processes and no
+// isolation. As with the real one, its state is outside the caller: each compute
+// system is a folder, and its processes are in a job.
+//
+//   - Shutdown and Terminate answer "pending", and take effect only later.
+//   - A compute system that has stopped is gone; handles to it say "already stopped".
+//   - A layer cannot be destroyed while it is mounted, nor unmounted while a system runs on it.
+type fakeHCS struct{}
+
+const (
+	fakeRoot   = `C:\tasklet-fake-hcs`
+	stopDelay  = 150 * time.Millisecond
+	mountedTag = "mounted"
+)
+
+func failure(cause error) error { return &hcsshim.ContainerError{Err: cause} }
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (fakeHCS) Check() error                        { return nil }
+func (fakeHCS) LayerID(name string) (string, error) { return "id-of-" + name, nil }
+
+func (fakeHCS) systems() (all []*fakeSystem) {
+	entries, _ := os.ReadDir(fakeRoot)
+	for _, entry := range entries {
+		if s := (&fakeSystem{id: entry.Name()}); !s.stopped() {
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
+func (f fakeHCS) List(owner string) (list []hcsshim.ContainerProperties, _ error) {
+	for _, s := range f.systems() {
+		if s.config().Owner == owner {
+			list = append(list, hcsshim.ContainerProperties{ID: s.id, Owner: owner})
+		}
+	}
+	return list, nil
+}
+
+func (fakeHCS) Create(id string, config *hcsshim.ContainerConfig) (hcsshim.Container, error) {
+	s := &fakeSystem{id: id}
+	switch {
+	case !s.stopped():
+		return nil, failure(windows.ERROR_ALREADY_EXISTS)
+	case config.SystemType != "Container" || len(config.Layers) == 0 || config.TerminateOnLastHandleClosed ||
+		!exists(filepath.Join(config.LayerFolderPath, mountedTag)) || !exists(config.VolumePath):
+		return nil, failure(hcsshim.ErrInvalidData)
+	}
+	text, err := json.Marshal(config)
+	return s, cmp.Or(err, os.RemoveAll(s.path("")), os.MkdirAll(s.path(""), 0o700), os.WriteFile(s.path("config"), text, 0o600))
+}
+
+func (fakeHCS) Open(id string) (hcsshim.Container, error) {
+	if s := (&fakeSystem{id: id}); !s.stopped() {
+		return s, nil
+	}
+	return nil, failure(hcsshim.ErrComputeSystemDoesNotExist)
+}
+
+// ImportLayer takes what is under Files, as Windows layers have it.
+func (fakeHCS) ImportLayer(_ context.Context, dir string, parents []string, layer io.Reader) error {
+	if slices.ContainsFunc(parents, func(parent string) bool { return !exists(parent) }) {
+		return fs.ErrNotExist
+	}
+	for entries := tar.NewReader(layer); ; {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil || !strings.HasPrefix(header.Name, "Files/") {
+			return cmp.Or(err, errors.New("not a Windows layer"))
+		}
+		content, err := io.ReadAll(entries)
+		path := filepath.Join(dir, header.Name)
+		if err := cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, content, 0o700)); err != nil {
+			return err
+		}
+	}
+}
+
+func (fakeHCS) MountScratch(dir string, parents []string) (string, error) {
+	volume := filepath.Join(dir, "volume")
+	err := cmp.Or(os.Mkdir(dir, 0o700), os.Mkdir(volume, 0o700), os.WriteFile(filepath.Join(dir, mountedTag), nil, 0o600))
+	for _, parent := range parents { // the nearest first, and the first link of a name stays
+		files, readErr := os.ReadDir(filepath.Join(parent, "Files"))
+		for _, file := range files {
+			_ = os.Link(filepath.Join(parent, "Files", file.Name()), filepath.Join(volume, file.Name()))
+		}
+		err = cmp.Or(err, readErr)
+	}
+	return volume, err
+}
+
+func (f fakeHCS) UnmountScratch(dir string) error {
+	if slices.ContainsFunc(f.systems(), func(s *fakeSystem) bool { return s.config().LayerFolderPath == dir }) {
+		return windows.ERROR_SHARING_VIOLATION
+	}
+	return os.Remove(filepath.Join(dir, mountedTag))
+}
+
+func (fakeHCS) DestroyLayer(dir string) error {
+	if exists(filepath.Join(dir, mountedTag)) {
+		return windows.ERROR_SHARING_VIOLATION
+	}
+	return os.RemoveAll(dir)
+}
+
+type fakeSystem struct {
+	hcsshim.Container // the calls that we do not make
+	id                string
+}
+
+func (s *fakeSystem) path(name string) string { return filepath.Join(fakeRoot, s.id, name) }
+func (s *fakeSystem) jobName() string         { return `Global\fake-hcs-` + s.id }
+
+func (s *fakeSystem) config() (config hcsshim.ContainerConfig) {
+	_ = json.Unmarshal([]byte(contents(s.path("config"))), &config)
+	return config
+}
+
+// stopped carries out a stop that has become due, in whichever process looks first.
+func (s *fakeSystem) stopped() bool {
+	for name, code := range map[string]uint32{"shutdown": uint32(windows.STATUS_CONTROL_C_EXIT), "terminate": job.KilledCode} {
+		if due, err := strconv.ParseInt(contents(s.path(name)), 10, 64); err == nil && time.Now().UnixNano() > due {
+			if j, err := job.Open(s.jobName()); err == nil {
+				_ = windows.TerminateJobObject(windows.Handle(j), code)
+				_ = j.Kill(context.Background())
+				j.Close()
+			}
+			_ = os.RemoveAll(s.path(""))
+		}
+	}
+	return !exists(s.path("config"))
+}
+
+func (s *fakeSystem) stop(how string) error {
+	if s.stopped() {
+		return failure(hcsshim.ErrVmcomputeAlreadyStopped)
+	} else if !exists(s.path(how)) {
+		_ = os.WriteFile(s.path(how), []byte(fmt.Sprint(time.Now().Add(stopDelay).UnixNano())), 0o600)
+	}
+	return failure(hcsshim.ErrVmcomputeOperationPending)
+}
+
+func (s *fakeSystem) Start() error     { return os.WriteFile(s.path("started"), nil, 0o600) }
+func (s *fakeSystem) Shutdown() error  { return s.stop("shutdown") }
+func (s *fakeSystem) Terminate() error { return s.stop("terminate") }
+func (s *fakeSystem) Close() error     { return nil }
+
+func waitFor(timeout time.Duration, done func() bool) error {
+	for began := time.Now(); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Since(began) > timeout {
+			return failure(hcsshim.ErrTimeout)
+		}
+	}
+	return nil
+}
+
+func (s *fakeSystem) WaitTimeout(timeout time.Duration) error { return waitFor(timeout, s.stopped) }
+
+// Statistics has the peak that a test has written to the system's folder.
+func (s *fakeSystem) Statistics() (stats hcsshim.Statistics, _ error) {
+	if s.stopped() {
+		return stats, failure(hcsshim.ErrVmcomputeAlreadyStopped)
+	}
+	stats.Processor.TotalRuntime100ns, stats.Memory.UsagePrivateWorkingSetBytes = 30_000_000, 4096
+	stats.Memory.UsageCommitPeakBytes, _ = strconv.ParseUint(contents(s.path("peak")), 10, 64)
+	return stats, nil
+}
+
+func (s *fakeSystem) ProcessList() ([]hcsshim.ProcessListItem, error) {
+	return make([]hcsshim.ProcessListItem, 1), nil
+}
+
+// CreateProcess finds the program in the volume's top folder.
+func (s *fakeSystem) CreateProcess(config *hcsshim.ProcessConfig) (hcsshim.Process, error) {
+	if s.stopped() || !exists(s.path("started")) {
+		return nil, failure(hcsshim.ErrVmcomputeOperationInvalidState)
+	}
+	system, program := s.config(), strings.Fields(config.CommandLine)[0]
+	command := process.Command{Program: filepath.Join(system.VolumePath, program), Line: config.CommandLine, Dir: system.VolumePath, Env: []string{"USERNAME=" + config.User}}
+	for _, mapped := range system.MappedDirectories {
+		if strings.EqualFold(mapped.ContainerPath, config.WorkingDirectory) {
+			command.Dir = mapped.HostPath
+		}
+	}
+	for name, value := range config.Environment {
+		command.Env = append(command.Env, name+"="+value)
+	}
+	j, err := job.Open(s.jobName())
+	if err != nil {
+		j, err = job.Create(s.jobName())
+	}
+	defer j.Close()
+	p := &fakeProcess{system: s}
+	null, _ := os.Open(os.DevNull)
+	var stdout, stderr *os.File
+	p.stdout, stdout, _ = os.Pipe()
+	p.stderr, stderr, _ = os.Pipe()
+	defer func() { _, _, _ = null.Close(), stdout.Close(), stderr.Close() }()
+	if err == nil {
+		p.handle, _, err = command.Start(windows.Handle(j), [3]windows.Handle{windows.Handle(null.Fd()), windows.Handle(stdout.Fd()), windows.Handle(stderr.Fd())}, windows.Handle(j))
+	}
+	return p, err
+}
+
+type fakeProcess struct {
+	hcsshim.Process
+	system         *fakeSystem
+	handle         process.Handle
+	stdout, stderr *os.File
+}
+
+func (p *fakeProcess) Stdio() (io.WriteCloser, io.ReadCloser, io.ReadCloser, error) {
+	return nil, p.stdout, p.stderr, nil
+}
+
+func (p *fakeProcess) WaitTimeout(timeout time.Duration) error {
+	return waitFor(timeout, func() bool { return p.system.stopped() && p.handle.Exited(time.Second) || p.handle.Exited(0) })
+}
+
+func (p *fakeProcess) ExitCode() (int, error) {
+	if !p.handle.Exited(0) {
+		return -1, hcsshim.ErrInvalidProcessState
+	}
+	code, err := p.handle.ExitCode()
+	return int(code), err
+}
+
+func (p *fakeProcess) Kill() error  { p.handle.Terminate(1); return nil }
+func (p *fakeProcess) Close() error { p.handle.Close(); return nil }

@@ -1,0 +1,251 @@
+//go:build windows
+
+// Package windows tests the Windows programs, on Windows or under Wine. It needs
+// an administrator, and the built programs in the folder TASKLET_TEST_BIN.
+package windows
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/Microsoft/go-winio"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/windows"
+
+	"tasklet/api/client"
+	pb "tasklet/api/tasklet/v1"
+	"tasklet/platform_windows/hcs"
+	"tasklet/platform_windows/object"
+	"tasklet/platform_windows/process"
+	"tasklet/platform_windows/watcher"
+	"tasklet/runtime/conformance"
+)
+
+const (
+	patience = 3 * time.Minute
+	// echoRole makes the test program print its other arguments as JSON.
+	echoRole = "-echo"
+)
+
+var (
+	bin     = os.Getenv("TASKLET_TEST_BIN")
+	self, _ = os.Executable()
+	// underWine is told by a function that only Wine has.
+	underWine = windows.NewLazySystemDLL("ntdll.dll").NewProc("wine_get_version").Find() == nil
+)
+
+func TestMain(m *testing.M) {
+	conformance.Puppet()
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == echoRole:
+		_ = json.NewEncoder(os.Stdout).Encode(os.Args[2:])
+	case len(os.Args) > 1 && os.Args[1] == hcs.SupervisorRole:
+		_ = hcs.Supervise(fakeHCS{})
+	case bin == "":
+		fmt.Println("skipped: TASKLET_TEST_BIN must name the built programs; see docs/windows.md")
+	default:
+		os.Exit(m.Run())
+	}
+}
+
+func needRealWindows(t *testing.T, why string) {
+	t.Helper()
+	if underWine {
+		t.Skip("needs real Windows: Wine " + why)
+	}
+}
+
+func eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for began := time.Now(); !done(); time.Sleep(10 * time.Millisecond) {
+		require.Less(t, time.Since(began), patience, "gave up waiting until %s", what)
+	}
+}
+
+func alive(pid int) bool {
+	handle, err := windows.OpenProcess(windows.SYNCHRONIZE, false, uint32(pid))
+	defer process.Handle(handle).Close()
+	return err == nil && !process.Handle(handle).Exited(0)
+}
+
+// kill is for a process that the test has started.
+func kill(t testing.TB, pid int) {
+	t.Helper()
+	victim, err := os.FindProcess(pid)
+	require.NoError(t, err)
+	require.NoError(t, victim.Kill())
+	_, err = victim.Wait()
+	require.NoError(t, err)
+}
+
+// instance is where one tasklet keeps its things.
+type instance struct{ name, dir string }
+
+func newInstance(t testing.TB) instance {
+	in := instance{name: "test-" + rand.Text()}
+	var err error
+	in.dir, err = os.MkdirTemp("", "task let") // no path may depend on having no space
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		// A program that has just ended is locked a moment longer.
+		eventually(t, "the files can be removed", func() bool { return os.RemoveAll(in.dir) == nil })
+		for _, kind := range []object.Kind{object.Record, object.Job} {
+			eventually(t, "no object is left", func() bool {
+				ids, err := in.objects().List(kind)
+				return err == nil && len(ids) == 0
+			})
+		}
+	})
+	return in
+}
+
+func (in instance) objects() object.Instance { return object.InstanceOf(in.name) }
+
+func (in instance) keeperPID(t testing.TB) int {
+	t.Helper()
+	var pid uint32
+	eventually(t, "the keeper listens", func() bool {
+		conn, err := winio.DialPipe(watcher.Pipe(in.objects()), nil)
+		if err != nil {
+			return false
+		}
+		defer conn.Close()
+		return windows.GetNamedPipeServerProcessId(windows.Handle(conn.(interface{ Fd() uintptr }).Fd()), &pid) == nil && alive(int(pid))
+	})
+	return int(pid)
+}
+
+// node is an instance with a real taskletd.
+type node struct {
+	instance
+	*client.Client
+	t      *testing.T
+	ctx    context.Context
+	pipe   string
+	flags  []string
+	daemon *exec.Cmd
+}
+
+func newNode(t *testing.T) *node {
+	t.Parallel()
+	n := &node{instance: newInstance(t), t: t}
+	n.pipe = "npipe:////./pipe/" + n.name
+	n.flags = []string{"--config=", "--socket", n.pipe, "--run-dir", n.dir + `\run`, "--data-dir", n.dir + `\data`, "--cgroup-root", n.name}
+	var cancel context.CancelFunc
+	n.ctx, cancel = context.WithTimeout(context.Background(), 2*patience)
+	var err error
+	n.Client, err = client.New(n.pipe, client.Options{Patience: patience})
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		defer cancel()
+		_ = n.Close()
+		if n.killDaemon(); t.Failed() {
+			t.Logf("taskletd's log:\n%s\nthe keeper's log:\n%s", contents(n.dir+`\taskletd.log`), contents(n.dir+`\run\keeper.log`))
+		}
+		succeeds(t, n.taskletd("--purge"))
+	})
+	return n
+}
+
+func contents(path string) string {
+	text, _ := os.ReadFile(path)
+	return string(text)
+}
+
+func (n *node) taskletd(extra ...string) *exec.Cmd {
+	return exec.CommandContext(n.ctx, filepath.Join(bin, "taskletd.exe"), append(n.flags, extra...)...)
+}
+
+func (n *node) taskctl(args ...string) *exec.Cmd {
+	return exec.CommandContext(n.ctx, filepath.Join(bin, "taskctl.exe"), append([]string{"--endpoint", n.pipe}, args...)...)
+}
+
+func succeeds(t testing.TB, command *exec.Cmd) string {
+	t.Helper()
+	output, err := command.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return string(output)
+}
+
+func fails(t testing.TB, command *exec.Cmd) string {
+	t.Helper()
+	output, err := command.CombinedOutput()
+	require.Error(t, err, "%s", output)
+	return string(output)
+}
+
+func (n *node) start() *node {
+	n.t.Helper()
+	log, err := watcher.OpenOutput(n.dir + `\taskletd.log`)
+	require.NoError(n.t, err)
+	defer log.Close()
+	n.daemon = n.taskletd()
+	n.daemon.Stderr, n.daemon.Env = log, append(os.Environ(), "DAEMON_SECRET=1")
+	require.NoError(n.t, n.daemon.Start())
+	_, err = n.GetNode(n.ctx, &pb.GetNodeRequest{})
+	require.NoError(n.t, err)
+	return n
+}
+
+func (n *node) killDaemon() {
+	if n.daemon != nil {
+		_, _ = n.daemon.Process.Kill(), n.daemon.Wait()
+		n.daemon = nil
+	}
+}
+
+func puppet(id string, steps ...string) *pb.TaskSpec {
+	return &pb.TaskSpec{Id: id, Command: &pb.Command{Argv: append([]string{self, conformance.PuppetFlag}, steps...)}}
+}
+
+func (n *node) launch(framework string, spec *pb.TaskSpec) *pb.Task {
+	n.t.Helper()
+	launched, err := n.LaunchTask(n.ctx, &pb.LaunchTaskRequest{FrameworkId: framework, Spec: spec})
+	require.NoError(n.t, err)
+	return launched.GetTask()
+}
+
+func (n *node) get(task *pb.Task) *pb.Task {
+	n.t.Helper()
+	found, err := n.GetTask(n.ctx, &pb.GetTaskRequest{Task: client.Ref(task)})
+	require.NoError(n.t, err)
+	return found.GetTask()
+}
+
+func (n *node) wait(task *pb.Task) *pb.Status {
+	n.t.Helper()
+	ended, err := n.WaitTask(n.ctx, &pb.WaitTaskRequest{Task: client.Ref(task)})
+	require.NoError(n.t, err)
+	return ended.GetTask().GetStatus()
+}
+
+func (n *node) kill(task *pb.Task) *pb.Status {
+	n.t.Helper()
+	_, err := n.KillTask(n.ctx, &pb.KillTaskRequest{Task: client.Ref(task)})
+	require.NoError(n.t, err)
+	return n.wait(task)
+}
+
+func output(task *pb.Task) string { return contents(filepath.Join(task.GetSandbox(), "stdout")) }
+
+// release lets a puppet past "await go", and waits for its end.
+func (n *node) release(task *pb.Task) {
+	require.NoError(n.t, os.WriteFile(filepath.Join(task.GetSandbox(), "go"), nil, 0o644))
+	eventually(n.t, "the task has exited", func() bool { return !alive(int(task.GetPid())) })
+}
+
+func (n *node) childOf(task *pb.Task) int {
+	eventually(n.t, "it has a child", func() bool { return strings.Contains(output(task), "\n") })
+	pid, err := strconv.Atoi(strings.Fields(output(task))[1])
+	require.NoError(n.t, err)
+	return pid
+}

@@ -1,0 +1,136 @@
+//go:build windows
+
+package hcs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/Microsoft/hcsshim"
+	"golang.org/x/sys/windows"
+
+	"tasklet/runtime"
+)
+
+// with reopens a unit's compute system. No handle to one is kept between calls.
+func (w Workshop) with(id runtime.ID, use func(hcsshim.Container) error) error {
+	system, err := w.Service.Open(w.System(id))
+	if err == nil {
+		defer system.Close()
+		err = use(system)
+	}
+	if hcsshim.IsNotExist(err) || hcsshim.IsAlreadyStopped(err) {
+		return runtime.ErrNotRunning
+	}
+	return err
+}
+
+// unlessPending is for the calls that say "pending" when they have begun well.
+func unlessPending(err error) error {
+	if hcsshim.IsPending(err) {
+		return nil
+	}
+	return err
+}
+
+// Shutdown tells a container's processes that the system is going down.
+func (w Workshop) Shutdown(id runtime.ID) error {
+	return w.with(id, func(system hcsshim.Container) error { return unlessPending(system.Shutdown()) })
+}
+
+// Terminate returns when a unit has no compute system that runs.
+func (w Workshop) Terminate(ctx context.Context, id runtime.ID) error {
+	err := w.with(id, func(system hcsshim.Container) error {
+		if err := unlessPending(system.Terminate()); err != nil {
+			return err
+		}
+		return await(ctx, system.WaitTimeout)
+	})
+	if errors.Is(err, runtime.ErrNotRunning) {
+		return nil
+	}
+	return err
+}
+
+// await gives hcsshim's waits a context.
+func await(ctx context.Context, wait func(time.Duration) error) error {
+	for ctx.Err() == nil {
+		if err := wait(100 * time.Millisecond); !hcsshim.IsTimeout(err) {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// Stats counts memory as Windows limits it: what is committed.
+func (w Workshop) Stats(id runtime.ID) (stats runtime.Stats, err error) {
+	const tick = 100 * time.Nanosecond
+	err = w.with(id, func(system hcsshim.Container) error {
+		s, err := system.Statistics()
+		processes, listErr := system.ProcessList()
+		stats = runtime.Stats{
+			CPUTime:     time.Duration(s.Processor.TotalRuntime100ns) * tick,
+			CPUUserTime: time.Duration(s.Processor.RuntimeUser100ns) * tick, CPUSystemTime: time.Duration(s.Processor.RuntimeKernel100ns) * tick,
+			MemoryBytes: s.Memory.UsageCommitBytes, MemoryPeakBytes: s.Memory.UsageCommitPeakBytes, WorkingSetBytes: s.Memory.UsagePrivateWorkingSetBytes,
+			Processes: uint64(len(processes)),
+		}
+		return cmp.Or(err, listErr)
+	})
+	return stats, err
+}
+
+// Exec runs a process like the container's main one.
+// HCS can kill only that process, and not what it has started.
+func (w Workshop) Exec(ctx context.Context, id runtime.ID, argv []string, streams runtime.Streams) (code int, err error) {
+	if streams.Terminal || streams.In != nil {
+		return 0, Missing("exec with a terminal or standard input")
+	}
+	s, err := readStack(w.dir(id))
+	if err != nil {
+		return 0, err
+	}
+	s.Process.CommandLine = windows.ComposeCommandLine(argv)
+	err = w.with(id, func(system hcsshim.Container) error {
+		p, err := system.CreateProcess(s.Process)
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		copied, err := copyOutput(p, cmp.Or(streams.Out, io.Discard), cmp.Or(streams.Err, io.Discard))
+		if err == nil {
+			defer copied()
+			err = await(ctx, p.WaitTimeout)
+		}
+		if err != nil {
+			_ = p.Kill()
+			return err
+		}
+		code, err = p.ExitCode()
+		return err
+	})
+	return code, err
+}
+
+// drainPatience is how long output is awaited from what a process has left running.
+const drainPatience = 2 * time.Second
+
+// copyOutput begins to copy. Call finish once the process has exited.
+func copyOutput(p hcsshim.Process, stdout, stderr io.Writer) (finish func(), err error) {
+	_, out, errOut, err := p.Stdio()
+	if err != nil {
+		return nil, err
+	}
+	var copiers sync.WaitGroup
+	copiers.Go(func() { _, _ = io.Copy(stdout, out) })
+	copiers.Go(func() { _, _ = io.Copy(stderr, errOut) })
+	hangUp := func() { _, _ = out.Close(), errOut.Close() }
+	return func() {
+		defer hangUp()
+		defer time.AfterFunc(drainPatience, hangUp).Stop()
+		copiers.Wait()
+	}, nil
+}

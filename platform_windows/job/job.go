@@ -1,0 +1,217 @@
+//go:build windows
+
+// Package job makes, limits, measures and ends job objects.
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	goruntime "runtime"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+
+	"tasklet/platform_windows/object"
+	"tasklet/runtime"
+)
+
+// KilledCode is the exit code of a process whose job is terminated.
+const KilledCode = 137
+
+// Job is a handle. Closing the last one takes the job's name away, and leaves
+// its processes running. None of them can break away.
+type Job windows.Handle
+
+var (
+	kernel32   = windows.NewLazySystemDLL("kernel32.dll")
+	createJob  = kernel32.NewProc("CreateJobObjectW")
+	openJob    = kernel32.NewProc("OpenJobObjectW")
+	memoryInfo = kernel32.NewProc("K32GetProcessMemoryInfo")
+)
+
+// Create fails if the name is taken: any user may make a job, and that one would not be ours.
+func Create(name string) (Job, error) {
+	handle, _, err := createJob.Call(uintptr(unsafe.Pointer(object.Guard())), uintptr(unsafe.Pointer(windows.StringToUTF16Ptr(name))))
+	if handle != 0 && !errors.Is(err, windows.ERROR_ALREADY_EXISTS) {
+		return Job(handle), nil
+	}
+	Job(handle).Close()
+	return 0, fmt.Errorf("cannot make the job %s: %w", name, err)
+}
+
+// Open gives runtime.ErrNotFound for a name that is gone, or that a stranger has taken.
+func Open(name string) (Job, error) {
+	const allAccess = 0x1F003F
+	handle, err := object.Open(openJob, allAccess, name)
+	if errors.Is(err, windows.ERROR_ACCESS_DENIED) || errors.Is(err, windows.ERROR_INVALID_HANDLE) {
+		return 0, runtime.ErrNotFound
+	} else if err != nil {
+		return 0, err
+	}
+	if descriptor, err := windows.GetSecurityInfo(handle, windows.SE_KERNEL_OBJECT, windows.OWNER_SECURITY_INFORMATION); err != nil || !object.Trusted(descriptor) {
+		return 0, errors.Join(runtime.ErrNotFound, windows.Close(handle))
+	}
+	return Job(handle), nil
+}
+
+// Close accepts 0 too.
+func (j Job) Close() {
+	if j != 0 {
+		_ = windows.Close(windows.Handle(j))
+	}
+}
+
+func set[T any](j Job, class uint32, info *T) error {
+	var pin goruntime.Pinner // the address passes through an integer
+	defer pin.Unpin()
+	pin.Pin(info)
+	_, err := windows.SetInformationJobObject(windows.Handle(j), class, uintptr(unsafe.Pointer(info)), uint32(unsafe.Sizeof(*info)))
+	return err
+}
+
+func query[T any](j Job, class int32) (*T, error) {
+	info := new(T)
+	var pin goruntime.Pinner
+	defer pin.Unpin()
+	pin.Pin(info)
+	return info, windows.QueryInformationJobObject(windows.Handle(j), class, uintptr(unsafe.Pointer(info)), uint32(unsafe.Sizeof(*info)), nil)
+}
+
+// Enforced reports whether this host keeps the limits that it is given.
+func Enforced() bool {
+	handle, err := windows.CreateJobObject(nil, nil)
+	probe := Job(handle)
+	defer probe.Close()
+	if err != nil || probe.setCaps(runtime.Limits{MemoryLimitBytes: 1 << 30}) != nil {
+		return false
+	}
+	limit, _ := probe.Memory()
+	return limit != 0
+}
+
+// SetLimits replaces all limits.
+func (j Job) SetLimits(limits runtime.Limits) error {
+	if err := j.setCaps(limits); err != nil {
+		return fmt.Errorf("cannot limit memory or processes: %w", err)
+	}
+	// A weight is only a share, so a host that has none, as under Remote Desktop's fair sharing, may do without.
+	rate := rateOf(limits, goruntime.NumCPU())
+	if err := set(j, windows.JobObjectCpuRateControlInformation, &rate); err != nil && limits.MilliCPULimit > 0 {
+		return fmt.Errorf("cannot cap the CPU rate: %w; leave the CPU limit out", err)
+	}
+	return nil
+}
+
+func (j Job) setCaps(limits runtime.Limits) error {
+	// With no desktop, the dialogue that reports a crash would keep the process forever.
+	info := windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION{}
+	basic := &info.BasicLimitInformation
+	basic.LimitFlags = windows.JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION
+	if info.JobMemoryLimit = uintptr(limits.MemoryLimitBytes); info.JobMemoryLimit > 0 {
+		basic.LimitFlags |= windows.JOB_OBJECT_LIMIT_JOB_MEMORY
+	}
+	if basic.ActiveProcessLimit = uint32(limits.Processes); basic.ActiveProcessLimit > 0 {
+		basic.LimitFlags |= windows.JOB_OBJECT_LIMIT_ACTIVE_PROCESS
+	}
+	return set(j, windows.JobObjectExtendedLimitInformation, &info)
+}
+
+type cpuRate struct{ flags, value uint32 }
+
+// rateOf gives a cap or else a weight: a job cannot have both. One CPU has the weight of a job with none.
+func rateOf(limits runtime.Limits, cpus int) cpuRate {
+	const enable, weighted, hardCap = 1, 2, 4
+	switch {
+	case limits.MilliCPULimit > 0:
+		return cpuRate{enable | hardCap, uint32(Share(limits.MilliCPULimit, cpus))}
+	case limits.MilliCPURequest > 0:
+		return cpuRate{enable | weighted, uint32(min(max(limits.MilliCPURequest/200, 1), 9))}
+	default:
+		return cpuRate{}
+	}
+}
+
+// Share converts thousandths of a CPU to Windows's ten-thousandths of the whole machine.
+func Share(milliCPUs int64, cpus int) int64 { return min(max(milliCPUs*10/int64(cpus), 1), 10_000) }
+
+// Memory returns the limit on committed memory, or 0, and the most there has been.
+func (j Job) Memory() (limit, peak uint64) {
+	info, _ := query[windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION](j, windows.JobObjectExtendedLimitInformation)
+	if info.BasicLimitInformation.LimitFlags&windows.JOB_OBJECT_LIMIT_JOB_MEMORY != 0 {
+		limit = uint64(info.JobMemoryLimit)
+	}
+	return limit, uint64(info.PeakJobMemoryUsed)
+}
+
+// Notify has the job's messages sent to a completion port, in place of an earlier one.
+func (j Job) Notify(port windows.Handle, key uintptr) error {
+	type association struct {
+		key  uintptr
+		port windows.Handle
+	}
+	_ = set(j, windows.JobObjectAssociateCompletionPortInformation, &association{})
+	return set(j, windows.JobObjectAssociateCompletionPortInformation, &association{key, port})
+}
+
+type accounting struct {
+	user, kernel, _, _                int64 // in 100 ns
+	pageFaults, _, activeProcesses, _ uint32
+}
+
+// Populated reports whether any process is left.
+func (j Job) Populated() (bool, error) {
+	info, err := query[accounting](j, windows.JobObjectBasicAccountingInformation)
+	return info.activeProcesses > 0, err
+}
+
+// Stats counts memory as Windows limits it: what is committed.
+func (j Job) Stats() (runtime.Stats, error) {
+	const tick, mostListed = 100 * time.Nanosecond, 4096
+	info, err := query[accounting](j, windows.JobObjectBasicAccountingInformation)
+	stats := runtime.Stats{
+		CPUTime: time.Duration(info.user+info.kernel) * tick, CPUUserTime: time.Duration(info.user) * tick, CPUSystemTime: time.Duration(info.kernel) * tick,
+		PageFaults: uint64(info.pageFaults), Processes: uint64(info.activeProcesses),
+	}
+	_, stats.MemoryPeakBytes = j.Memory()
+	members, _ := query[struct {
+		_, listed uint32
+		pids      [mostListed]uintptr
+	}](j, windows.JobObjectBasicProcessIdList)
+	for _, pid := range members.pids[:min(members.listed, mostListed)] {
+		process, err := windows.OpenProcess(windows.PROCESS_QUERY_LIMITED_INFORMATION, false, uint32(pid))
+		if err != nil {
+			continue // it has just ended
+		}
+		var counters struct {
+			size, _                                 uint32
+			_, workingSet, _, _, _, _, committed, _ uintptr
+		}
+		_, _, _ = memoryInfo.Call(uintptr(process), uintptr(unsafe.Pointer(&counters)), unsafe.Sizeof(counters))
+		_ = windows.Close(process)
+		stats.MemoryBytes += uint64(counters.committed)
+		stats.WorkingSetBytes += uint64(counters.workingSet)
+	}
+	return stats, err
+}
+
+// Terminate begins to end every process.
+func (j Job) Terminate() error { return windows.TerminateJobObject(windows.Handle(j), KilledCode) }
+
+// Kill returns when no process is left.
+func (j Job) Kill(ctx context.Context) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		if populated, err := j.Populated(); !populated {
+			return err
+		}
+		if err := j.Terminate(); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("processes of a terminated job have not ended: %w", ctx.Err())
+		case <-time.After(pause):
+		}
+	}
+}

@@ -1,0 +1,40 @@
+//go:build windows
+
+package process
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"time"
+
+	"golang.org/x/sys/windows"
+)
+
+// InterruptRole is the first argument that makes the keeper's program call Interrupt.
+const InterruptRole = "interrupt"
+
+var (
+	kernel32      = windows.NewLazySystemDLL("kernel32.dll")
+	attachConsole = kernel32.NewProc("AttachConsole")
+	setHandler    = kernel32.NewProc("SetConsoleCtrlHandler")
+)
+
+// AllowInterrupts keeps our children from inheriting that Ctrl-C is ignored.
+func AllowInterrupts() { _, _, _ = setHandler.Call(0, 0) }
+
+// Interrupt sends Ctrl-C to all that share a process's console. Only a process
+// on that console can, so the caller must have none, and exit afterwards.
+func Interrupt(pid int) error {
+	const patience = 2 * time.Second // one that has just started may not have its console yet
+	signal.Ignore(os.Interrupt)
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if ok, _, err := attachConsole.Call(uintptr(pid)); ok != 0 {
+			break
+		} else if time.Since(began) > patience {
+			return fmt.Errorf("the process has no console: %w", err)
+		}
+	}
+	_, _, _ = setHandler.Call(0, 1) // attaching has reset our handlers
+	return windows.GenerateConsoleCtrlEvent(windows.CTRL_C_EVENT, 0)
+}

@@ -1,0 +1,224 @@
+//go:build windows
+
+package watcher
+
+import (
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/windows"
+
+	"tasklet/platform_windows/job"
+	"tasklet/platform_windows/object"
+	"tasklet/platform_windows/process"
+	"tasklet/runtime"
+	"tasklet/runtime/keeper"
+	"tasklet/runtime/record"
+)
+
+// pollInterval is how long a job's message can be missed: Windows does not promise them.
+const pollInterval = 250 * time.Millisecond
+
+// The messages of a job that we act on.
+const (
+	msgNoProcessLeft = 4
+	msgExit          = 7
+	msgCrash         = 8
+	msgMemoryLimit   = 10
+)
+
+// host is the keeper.Host of Windows.
+type host struct {
+	instance object.Instance
+	port     windows.Handle
+
+	mu      sync.Mutex
+	lastKey uintptr
+	// units has each from the making of its job, under its key at the port.
+	units map[uintptr]*unit
+}
+
+// unit's fields are guarded by host.mu until it has ended set. From then on only run touches it.
+type unit struct {
+	id runtime.ID
+	// job is 0 if its name was lost.
+	job     job.Job
+	main    process.Handle
+	process record.Process
+	oom     bool
+	ended   func(runtime.Outcome)
+}
+
+func newHost(instance object.Instance) (*host, error) {
+	port, err := windows.CreateIoCompletionPort(windows.InvalidHandle, 0, 0, 1)
+	return &host{instance: instance, port: port, units: map[uintptr]*unit{}}, err
+}
+
+// NewLauncher implements keeper.Host.
+func (h *host) NewLauncher() (keeper.Launcher, error) { return &launcher{host: h}, nil }
+
+// Upgrade implements keeper.Host. The daemon has handles to all that we have, and starts the next keeper.
+func (*host) Upgrade(string) error {
+	slog.Info("making way for another version")
+	os.Exit(0)
+	return nil
+}
+
+// add takes over the job's handle.
+func (h *host) add(id runtime.ID, j job.Job) (key uintptr) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lastKey++
+	h.units[h.lastKey] = &unit{id: id, job: j}
+	if j != 0 {
+		if err := j.Notify(h.port, h.lastKey); err != nil {
+			slog.Warn("a job is only polled", "unit", id, "error", err)
+		}
+	}
+	return h.lastKey
+}
+
+// drop ends what is left of a unit, and lets go of it.
+func (h *host) drop(key uintptr) {
+	h.mu.Lock()
+	u := h.units[key]
+	delete(h.units, key)
+	h.mu.Unlock()
+	if u.job != 0 {
+		_ = u.job.Terminate()
+	}
+	u.job.Close()
+	u.main.Close()
+}
+
+func (h *host) keyOf(id runtime.ID) (uintptr, *unit) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for key, u := range h.units {
+		if u.id == id {
+			return key, u
+		}
+	}
+	return 0, nil
+}
+
+// Watch implements keeper.Host.
+func (h *host) Watch(id runtime.ID, p record.Process, ended func(runtime.Outcome)) error {
+	key, u := h.keyOf(id)
+	if u == nil { // an earlier keeper's
+		main, err := process.Open(p.PID, p.Birth)
+		if err != nil && !errors.Is(err, process.ErrGone) {
+			return err
+		}
+		j, _ := job.Open(p.Workload)
+		h.add(id, j)
+		key, u = h.keyOf(id)
+		u.main = main
+	}
+	if u.process = p; u.main == 0 || u.main.Exited(0) && u.job == 0 {
+		h.settle(key, u, ended)
+		return nil
+	}
+	h.mu.Lock()
+	u.ended = ended
+	h.mu.Unlock()
+	return windows.PostQueuedCompletionStatus(h.port, 0, key, nil) // it may have exited already
+}
+
+func (h *host) run() {
+	for polled := time.Now(); ; {
+		due := map[uintptr]bool{}
+		h.receive(pollInterval, due)
+		if time.Since(polled) >= pollInterval {
+			h.mu.Lock()
+			for key := range h.units {
+				due[key] = false
+			}
+			h.mu.Unlock()
+			polled = time.Now()
+		}
+		for len(due) > 0 {
+			for _, key := range slices.Collect(maps.Keys(due)) {
+				h.check(key, due)
+			}
+		}
+	}
+}
+
+// receive empties the port. It adds to due each unit that is worth a look,
+// with true if its main process is said to have ended.
+func (h *host) receive(wait time.Duration, due map[uintptr]bool) {
+	for ; ; wait = 0 {
+		message, key, pid, ok := dequeue(h.port, wait)
+		if !ok {
+			return
+		}
+		h.mu.Lock()
+		if u := h.units[key]; u != nil {
+			u.oom = u.oom || message == msgMemoryLimit
+			mainEnded := u.ended != nil && (message == msgNoProcessLeft || (message == msgExit || message == msgCrash) && pid == u.process.PID)
+			due[key] = due[key] || mainEnded
+		}
+		h.mu.Unlock()
+	}
+}
+
+func (h *host) check(key uintptr, due map[uintptr]bool) {
+	var patience time.Duration
+	if due[key] {
+		patience = 20 * time.Millisecond // the message comes a moment before the end
+	}
+	delete(due, key)
+	h.mu.Lock()
+	u := h.units[key]
+	watched := u != nil && u.ended != nil
+	h.mu.Unlock()
+	if !watched {
+		return
+	}
+	exited := u.main.Exited(patience)
+	if exited {
+		h.receive(0, due) // a refused allocation is told before the exit that it causes
+	}
+	if limit, peak := u.job.Memory(); u.job != 0 && limit > 0 && peak >= limit {
+		u.oom = true
+	}
+	if exited {
+		h.settle(key, u, u.ended)
+	} else if u.oom { // Windows only refuses the allocation, and a task would limp on
+		_ = u.job.Terminate()
+	}
+}
+
+// settle records the outcome, and only then ends what the process left behind.
+func (h *host) settle(key uintptr, u *unit, ended func(runtime.Outcome)) {
+	outcome := runtime.Outcome{FinishedAt: time.Now()}
+	// A container's supervisor has recorded the true outcome, unless it was killed.
+	if code, err := u.main.ExitCode(); u.main != 0 && err == nil && u.process.Container == nil {
+		outcome.Exit = &runtime.Exit{Code: code}
+	}
+	h.mu.Lock()
+	oom := u.oom
+	h.mu.Unlock()
+	if oom {
+		limit, peak := u.job.Memory()
+		outcome.OOM = &runtime.OOM{LimitBytes: limit, PeakBytes: peak, OwnLimit: true}
+	}
+	ended(outcome)
+	h.drop(key)
+}
+
+var getStatus = windows.NewLazySystemDLL("kernel32.dll").NewProc("GetQueuedCompletionStatus")
+
+// dequeue does not use the library's call, which would put a job's PID in a pointer.
+func dequeue(port windows.Handle, wait time.Duration) (message uint32, key uintptr, pid int, ok bool) {
+	var value uintptr
+	result, _, _ := getStatus.Call(uintptr(port), uintptr(unsafe.Pointer(&message)), uintptr(unsafe.Pointer(&key)), uintptr(unsafe.Pointer(&value)), uintptr(wait.Milliseconds()))
+	return message, key, int(value), result != 0
+}

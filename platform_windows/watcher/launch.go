@@ -1,0 +1,157 @@
+//go:build windows
+
+package watcher
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/windows"
+
+	"tasklet/platform_windows/job"
+	"tasklet/platform_windows/object"
+	"tasklet/platform_windows/process"
+	"tasklet/runtime"
+	"tasklet/runtime/record"
+)
+
+// Plan is what the keeper is to start.
+type Plan struct {
+	process.Command
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+
+	MilliCPURequest  int64 `json:"milliCPURequest,omitempty"`
+	MilliCPULimit    int64 `json:"milliCPULimit,omitempty"`
+	MemoryLimitBytes int64 `json:"memoryLimitBytes,omitempty"`
+	Processes        int64 `json:"processes,omitempty"`
+
+	Container *record.Container `json:"container,omitempty"`
+	// Supervised, with a Container, is the input of a container's supervisor, which the
+	// command is. It answers with Started or an error, and closes its output.
+	Supervised json.RawMessage `json:"supervised,omitempty"`
+}
+
+// Started is a supervisor's answer when its container's process runs.
+const Started = "started"
+
+// launcher implements keeper.Launcher. Windows starts a process inside its job, so it needs no process of its own.
+type launcher struct {
+	host *host
+
+	mu  sync.Mutex
+	job job.Job // only while a supervisor is awaited
+}
+
+func (*launcher) Ready() (int, error) { return 0, errors.ErrUnsupported }
+
+func (l *launcher) Discard() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.job != 0 {
+		_ = l.job.Terminate()
+	}
+}
+
+func (l *launcher) awaiting(j job.Job) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.job = j
+}
+
+func (l *launcher) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Process) error) (record.Process, error) {
+	h := l.host
+	var plan Plan
+	identity := record.Process{Workload: h.instance.Name(object.Job, id)}
+	if err := json.Unmarshal(encoded, &plan); err != nil {
+		return identity, err
+	}
+	identity.Container = plan.Container
+	if err := claim(identity); err != nil {
+		return identity, err
+	}
+	j, err := job.Create(identity.Workload)
+	if err != nil {
+		return identity, err
+	}
+	key := h.add(id, j)
+	main, pid, err := l.start(id, j, plan)
+	_, u := h.keyOf(id)
+	if u.main = main; err != nil {
+		h.drop(key)
+		return identity, err
+	}
+	identity.PID, identity.Birth = pid, main.Birth()
+	return identity, nil
+}
+
+func (l *launcher) start(id runtime.ID, j job.Job, plan Plan) (process.Handle, int, error) {
+	limits := runtime.Limits{MilliCPURequest: plan.MilliCPURequest, MilliCPULimit: plan.MilliCPULimit, MemoryLimitBytes: plan.MemoryLimitBytes, Processes: plan.Processes}
+	if err := j.SetLimits(limits); err != nil {
+		return 0, 0, err
+	}
+	// With handles to both, the task keeps their names when daemon and keeper are gone.
+	section, err := object.OpenSection(l.host.instance.Name(object.Record, id))
+	if err != nil {
+		return 0, 0, err
+	}
+	defer windows.Close(section)
+	run := func(streams ...*os.File) (process.Handle, int, error) {
+		var handles [3]windows.Handle
+		for i, file := range streams {
+			defer file.Close()
+			handles[i] = windows.Handle(file.Fd())
+		}
+		return plan.Start(windows.Handle(j), handles, windows.Handle(j), section)
+	}
+	if plan.Supervised != nil {
+		return l.supervise(j, plan.Supervised, run)
+	}
+	stdin, err1 := os.Open(os.DevNull)
+	stdout, err2 := OpenOutput(plan.Stdout)
+	stderr, err3 := OpenOutput(plan.Stderr)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		_, _, _ = stdin.Close(), stdout.Close(), stderr.Close()
+		return 0, 0, err
+	}
+	return run(stdin, stdout, stderr)
+}
+
+func (l *launcher) supervise(j job.Job, plan []byte, run func(...*os.File) (process.Handle, int, error)) (process.Handle, int, error) {
+	stdin, orders, err1 := os.Pipe()
+	answers, stdout, err2 := os.Pipe()
+	stderr, err3 := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	defer answers.Close()
+	defer orders.Close()
+	main, pid, err := run(stdin, stdout, stderr)
+	if err := errors.Join(err1, err2, err3, err); err != nil {
+		return main, 0, err
+	}
+	l.awaiting(j)
+	defer l.awaiting(0)
+	_, _ = orders.Write(plan)
+	if answer, _ := io.ReadAll(answers); string(answer) != Started {
+		return main, 0, fmt.Errorf("cannot start the container's process: %s", cmp.Or(string(answer), "its supervisor died"))
+	}
+	return main, pid, nil
+}
+
+// OpenOutput appends to a file, which others may read, rename or delete meanwhile.
+func OpenOutput(path string) (*os.File, error) {
+	name, err := windows.UTF16PtrFromString(path)
+	if err != nil {
+		return nil, err
+	}
+	const access = windows.FILE_APPEND_DATA | windows.FILE_READ_ATTRIBUTES | windows.SYNCHRONIZE
+	const share = windows.FILE_SHARE_READ | windows.FILE_SHARE_WRITE | windows.FILE_SHARE_DELETE
+	handle, err := windows.CreateFile(name, access, share, nil, windows.OPEN_ALWAYS, windows.FILE_ATTRIBUTE_NORMAL, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(handle), path), nil
+}
