@@ -29,6 +29,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/registry"
 	"tasklet/platform_windows/backend"
+	"tasklet/platform_windows/hcs"
 	"tasklet/platform_windows/section"
 	"tasklet/runtime"
 	"tasklet/runtime/conformance"
@@ -165,6 +166,17 @@ func TestWhatGoesWrongWithContainersOnTheFake(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, found.GetDamage())
 	eventually(t, "it is removed", func() bool { return len(n.systems())+len(n.files(string(n.objects()))) == 0 })
+}
+
+func TestAContainersFileOfVersion1Opens(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Mkdir(dir+`\unit`, 0o700))
+	require.NoError(t, os.WriteFile(dir+`\unit\stack.json`, []byte(`{"version":1,"layers":["top","base"],"volume":"V:","process":{"CommandLine":"app"}}`), 0o600))
+	used, err := hcs.Layers{ContainersDir: dir}.InUse()
+	require.NoError(t, err)
+	require.Equal(t, map[images.LayerName]bool{"top": true, "base": true}, used)
+	require.NoError(t, hcs.Workshop{Service: fakeHCS{}, Dir: dir}.Prepare(t.Context(), "unit", runtime.Launch{Container: &runtime.Container{Pod: "pod"}}),
+		"one that is mounted needs no image")
 }
 
 func hostPod(name, logs string) *cripb.PodSandboxConfig {

@@ -35,10 +35,11 @@ import (
 type fakeHCS struct{}
 
 const (
-	fakeRoot   = `C:\tasklet-fake-hcs`
 	stopDelay  = 150 * time.Millisecond
 	mountedTag = "mounted"
 )
+
+var fakeRoot = filepath.Join(filepath.Dir(self), "fake-hcs")
 
 func failure(cause error) error { return &hcsshim.ContainerError{Err: cause} }
 
@@ -48,6 +49,7 @@ func exists(path string) bool {
 }
 
 func (fakeHCS) Check() error                        { return nil }
+func (fakeHCS) FlushVolume(string) error            { return nil }
 func (fakeHCS) LayerID(name string) (string, error) { return "id-of-" + name, nil }
 
 func (fakeHCS) systems() (all []*fakeSystem) {
@@ -112,10 +114,10 @@ func (fakeHCS) ImportLayer(_ context.Context, dir string, parents []string, laye
 func (fakeHCS) MountScratch(dir string, parents []string) (string, error) {
 	volume := filepath.Join(dir, "volume")
 	err := cmp.Or(os.Mkdir(dir, 0o700), os.Mkdir(volume, 0o700), os.WriteFile(filepath.Join(dir, mountedTag), nil, 0o600))
-	for _, parent := range parents { // the nearest first, and the first link of a name stays
+	for _, parent := range slices.Backward(parents) {
 		files, readErr := os.ReadDir(filepath.Join(parent, "Files"))
 		for _, file := range files {
-			_ = os.Link(filepath.Join(parent, "Files", file.Name()), filepath.Join(volume, file.Name()))
+			err = cmp.Or(err, os.WriteFile(filepath.Join(volume, file.Name()), []byte(contents(filepath.Join(parent, "Files", file.Name()))), 0o700))
 		}
 		err = cmp.Or(err, readErr)
 	}

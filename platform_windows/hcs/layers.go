@@ -30,8 +30,8 @@ func (l Layers) Unpack(ctx context.Context, dir string, parents []string, tar io
 	return l.Service.ImportLayer(ctx, dir, parents, tar)
 }
 
-// Flush implements images.Layers. It flushes the whole volume.
-func (Layers) Flush(dir string) error { return flush(`\\.\` + filepath.VolumeName(dir)) }
+// Flush implements images.Layers.
+func (l Layers) Flush(dir string) error { return l.Service.FlushVolume(filepath.VolumeName(dir)) }
 
 // FlushNames implements images.Layers.
 func (Layers) FlushNames(dir string) error { return flush(dir) }

@@ -28,6 +28,8 @@ type Service interface {
 	Open(id string) (hcsshim.Container, error)
 
 	ImportLayer(ctx context.Context, dir string, parents []string, tar io.Reader) error
+	// FlushVolume is here because a layer's files cannot be opened one by one.
+	FlushVolume(drive string) error
 	// MountScratch makes a writable layer, and returns its volume.
 	MountScratch(dir string, parents []string) (volume string, err error)
 	// UnmountScratch undoes that as far as it came, but leaves the folder.
@@ -72,6 +74,9 @@ func (Host) ImportLayer(ctx context.Context, dir string, parents []string, tar i
 	_, err := ociwclayer.ImportLayerFromTar(ctx, tar, dir, parents)
 	return err
 }
+
+// FlushVolume implements Service.
+func (Host) FlushVolume(drive string) error { return flush(`\\.\` + drive) }
 
 // With no home folder, hcsshim takes a layer's ID for its path.
 var anywhere hcsshim.DriverInfo

@@ -43,8 +43,8 @@ func Create(name string) (Job, error) {
 
 // Open gives runtime.ErrNotFound for a name that is gone, or that a stranger has taken.
 func Open(name string) (Job, error) {
-	const allAccess = 0x1F003F
-	handle, err := object.Open(openJob, allAccess, name)
+	const assign, setAttributes, ask, terminate = 1, 2, 4, 8
+	handle, err := object.Open(openJob, assign|setAttributes|ask|terminate|windows.READ_CONTROL, name)
 	if errors.Is(err, windows.ERROR_ACCESS_DENIED) || errors.Is(err, windows.ERROR_INVALID_HANDLE) {
 		return 0, runtime.ErrNotFound
 	} else if err != nil {
@@ -138,6 +138,9 @@ func Share(milliCPUs int64, cpus int) int64 { return min(max(milliCPUs*10/int64(
 
 // Memory returns the limit on committed memory, or 0, and the most there has been.
 func (j Job) Memory() (limit, peak uint64) {
+	if j == 0 { // which Windows would take for the caller's own job
+		return 0, 0
+	}
 	info, _ := query[windows.JOBOBJECT_EXTENDED_LIMIT_INFORMATION](j, windows.JobObjectExtendedLimitInformation)
 	if info.BasicLimitInformation.LimitFlags&windows.JOB_OBJECT_LIMIT_JOB_MEMORY != 0 {
 		limit = uint64(info.JobMemoryLimit)

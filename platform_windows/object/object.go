@@ -18,12 +18,12 @@ import (
 	"tasklet/runtime"
 )
 
-// Descriptor gives administrators and SYSTEM all rights, and nobody else any.
-const Descriptor = "D:P(A;OICI;GA;;;BA)(A;OICI;GA;;;SY)"
+// access gives administrators, who own the object, and SYSTEM all rights, and nobody else any.
+const access = "O:BAD:P(A;OICI;GA;;;BA)(A;OICI;GA;;;SY)"
 
 // Guard is the attributes that every object of ours is made with.
 var Guard = sync.OnceValue(func() *windows.SecurityAttributes {
-	descriptor, err := windows.SecurityDescriptorFromString(Descriptor)
+	descriptor, err := windows.SecurityDescriptorFromString(access)
 	if err != nil {
 		panic(err) // it is a constant, and no object may be made without it
 	}
@@ -109,8 +109,8 @@ func (i Instance) List(kind Kind) ([]runtime.ID, error) {
 
 // Open calls one of the Open functions that take an access mask, a flag and a
 // name. It never creates, and gives runtime.ErrNotFound for a name that is gone.
-func Open(function *windows.LazyProc, access uint32, name string) (windows.Handle, error) {
-	handle, _, err := function.Call(uintptr(access), 0, uintptr(unsafe.Pointer(windows.StringToUTF16Ptr(name))))
+func Open(function *windows.LazyProc, rights uint32, name string) (windows.Handle, error) {
+	handle, _, err := function.Call(uintptr(rights), 0, uintptr(unsafe.Pointer(windows.StringToUTF16Ptr(name))))
 	switch {
 	case handle != 0:
 		return windows.Handle(handle), nil

@@ -40,24 +40,29 @@ type host struct {
 
 	mu      sync.Mutex
 	lastKey uintptr
-	// units has each from the making of its job, under its key at the port.
-	units map[uintptr]*unit
+	// Both have each unit from the making of its job.
+	byKey map[uintptr]*unit
+	byID  map[runtime.ID]*unit
 }
 
 // unit's fields are guarded by host.mu until it has ended set. From then on only run touches it.
 type unit struct {
 	id runtime.ID
+	// key is the job's at the port.
+	key uintptr
 	// job is 0 if its name was lost.
 	job     job.Job
 	main    process.Handle
 	process record.Process
 	oom     bool
-	ended   func(runtime.Outcome)
+	// limit is the memory limit as last seen, and peakBefore the peak when it was set.
+	limit, peakBefore uint64
+	ended             func(runtime.Outcome)
 }
 
 func newHost(instance object.Instance) (*host, error) {
 	port, err := windows.CreateIoCompletionPort(windows.InvalidHandle, 0, 0, 1)
-	return &host{instance: instance, port: port, units: map[uintptr]*unit{}}, err
+	return &host{instance: instance, port: port, byKey: map[uintptr]*unit{}, byID: map[runtime.ID]*unit{}}, err
 }
 
 // NewLauncher implements keeper.Host.
@@ -71,24 +76,24 @@ func (*host) Upgrade(string) error {
 }
 
 // add takes over the job's handle.
-func (h *host) add(id runtime.ID, j job.Job) (key uintptr) {
+func (h *host) add(id runtime.ID, j job.Job) *unit {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.lastKey++
-	h.units[h.lastKey] = &unit{id: id, job: j}
-	if j != 0 {
-		if err := j.Notify(h.port, h.lastKey); err != nil {
+	u := &unit{id: id, key: h.lastKey, job: j}
+	if h.byKey[u.key], h.byID[id] = u, u; j != 0 {
+		if err := j.Notify(h.port, u.key); err != nil {
 			slog.Warn("a job is only polled", "unit", id, "error", err)
 		}
 	}
-	return h.lastKey
+	return u
 }
 
 // drop ends what is left of a unit, and lets go of it.
-func (h *host) drop(key uintptr) {
+func (h *host) drop(u *unit) {
 	h.mu.Lock()
-	u := h.units[key]
-	delete(h.units, key)
+	delete(h.byKey, u.key)
+	delete(h.byID, u.id)
 	h.mu.Unlock()
 	if u.job != 0 {
 		_ = u.job.Terminate()
@@ -97,38 +102,30 @@ func (h *host) drop(key uintptr) {
 	u.main.Close()
 }
 
-func (h *host) keyOf(id runtime.ID) (uintptr, *unit) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for key, u := range h.units {
-		if u.id == id {
-			return key, u
-		}
-	}
-	return 0, nil
-}
-
 // Watch implements keeper.Host.
 func (h *host) Watch(id runtime.ID, p record.Process, ended func(runtime.Outcome)) error {
-	key, u := h.keyOf(id)
-	if u == nil { // an earlier keeper's
+	h.mu.Lock()
+	u := h.byID[id]
+	h.mu.Unlock()
+	adopted := u == nil
+	if adopted {
 		main, err := process.Open(p.PID, p.Birth)
 		if err != nil && !errors.Is(err, process.ErrGone) {
 			return err
 		}
 		j, _ := job.Open(p.Workload)
-		h.add(id, j)
-		key, u = h.keyOf(id)
+		u = h.add(id, j)
 		u.main = main
 	}
-	if u.process = p; u.main == 0 || u.main.Exited(0) && u.job == 0 {
-		h.settle(key, u, ended)
+	// The daemon that asks for an adoption wants the outcome in its next reading.
+	if u.process = p; adopted && (u.main == 0 || u.main.Exited(0)) {
+		h.settle(u, ended)
 		return nil
 	}
 	h.mu.Lock()
 	u.ended = ended
 	h.mu.Unlock()
-	return windows.PostQueuedCompletionStatus(h.port, 0, key, nil) // it may have exited already
+	return windows.PostQueuedCompletionStatus(h.port, 0, u.key, nil) // it may have exited already
 }
 
 func (h *host) run() {
@@ -137,8 +134,10 @@ func (h *host) run() {
 		h.receive(pollInterval, due)
 		if time.Since(polled) >= pollInterval {
 			h.mu.Lock()
-			for key := range h.units {
-				due[key] = false
+			for key := range h.byKey {
+				if !due[key] {
+					due[key] = false
+				}
 			}
 			h.mu.Unlock()
 			polled = time.Now()
@@ -160,7 +159,7 @@ func (h *host) receive(wait time.Duration, due map[uintptr]bool) {
 			return
 		}
 		h.mu.Lock()
-		if u := h.units[key]; u != nil {
+		if u := h.byKey[key]; u != nil {
 			u.oom = u.oom || message == msgMemoryLimit
 			mainEnded := u.ended != nil && (message == msgNoProcessLeft || (message == msgExit || message == msgCrash) && pid == u.process.PID)
 			due[key] = due[key] || mainEnded
@@ -176,7 +175,7 @@ func (h *host) check(key uintptr, due map[uintptr]bool) {
 	}
 	delete(due, key)
 	h.mu.Lock()
-	u := h.units[key]
+	u := h.byKey[key]
 	watched := u != nil && u.ended != nil
 	h.mu.Unlock()
 	if !watched {
@@ -186,18 +185,20 @@ func (h *host) check(key uintptr, due map[uintptr]bool) {
 	if exited {
 		h.receive(0, due) // a refused allocation is told before the exit that it causes
 	}
-	if limit, peak := u.job.Memory(); u.job != 0 && limit > 0 && peak >= limit {
+	if limit, peak := u.job.Memory(); limit != u.limit {
+		u.limit, u.peakBefore = limit, peak
+	} else if limit > 0 && peak >= limit && peak > u.peakBefore {
 		u.oom = true
 	}
 	if exited {
-		h.settle(key, u, u.ended)
+		h.settle(u, u.ended)
 	} else if u.oom { // Windows only refuses the allocation, and a task would limp on
 		_ = u.job.Terminate()
 	}
 }
 
 // settle records the outcome, and only then ends what the process left behind.
-func (h *host) settle(key uintptr, u *unit, ended func(runtime.Outcome)) {
+func (h *host) settle(u *unit, ended func(runtime.Outcome)) {
 	outcome := runtime.Outcome{FinishedAt: time.Now()}
 	// A container's supervisor has recorded the true outcome, unless it was killed.
 	if code, err := u.main.ExitCode(); u.main != 0 && err == nil && u.process.Container == nil {
@@ -211,7 +212,7 @@ func (h *host) settle(key uintptr, u *unit, ended func(runtime.Outcome)) {
 		outcome.OOM = &runtime.OOM{LimitBytes: limit, PeakBytes: peak, OwnLimit: true}
 	}
 	ended(outcome)
-	h.drop(key)
+	h.drop(u)
 }
 
 var getStatus = windows.NewLazySystemDLL("kernel32.dll").NewProc("GetQueuedCompletionStatus")

@@ -79,11 +79,10 @@ func (l *launcher) Run(id runtime.ID, encoded json.RawMessage, claim func(record
 	if err != nil {
 		return identity, err
 	}
-	key := h.add(id, j)
+	u := h.add(id, j)
 	main, pid, err := l.start(id, j, plan)
-	_, u := h.keyOf(id)
 	if u.main = main; err != nil {
-		h.drop(key)
+		h.drop(u)
 		return identity, err
 	}
 	identity.PID, identity.Birth = pid, main.Birth()
