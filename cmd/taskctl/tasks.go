@@ -36,7 +36,7 @@ func (a *app) psCommand() *cobra.Command {
 			rows := [][]string{{"ID", "FRAMEWORK", "STATE", "RESULT", "CPUS", "MEM", "PID", "AGE", "COMMAND"}}
 			for _, t := range views {
 				rows = append(rows, []string{t.ID, t.Framework, t.State, t.result(), t.Resources[resources.CPUs].text,
-					withUnit(t.Resources[resources.Mem]), t.pidText(), age(t.CreatedAt), cmp.Or(shorten(cmp.Or(t.commandLine(), t.Image), 50), "(damaged record)")})
+					withUnit(t.Resources[resources.Mem]), t.pidText(), age(t.CreatedAt), cmp.Or(shorten(cmp.Or(t.commandLine(), t.Image, t.Name), 50), "(damaged record)")})
 			}
 			return show(a.format, views, rows)
 		},

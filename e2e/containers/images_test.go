@@ -289,6 +289,7 @@ func TestImportsAndTheCommands(t *testing.T) {
 	folder, err := layout.Write(n.Dir+"/layout", empty.Index)
 	require.NoError(t, err)
 	require.NoError(t, folder.AppendImage(marked(t, "third"), layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": "latest"})))
+	require.NoError(t, folder.AppendImage(marked(t, "foreign"), layout.WithPlatform(v1.Platform{OS: "linux", Architecture: "s390x"})))
 	succeeds(t, exec.Command("tar", "-C", string(folder), "-czf", n.Dir+"/oci.tgz", "."))
 	bars := begin(t, n.taskctl("import", "--name", "third", n.Dir+"/oci.tgz"), true)
 	bars.await("docker.io/library/third:latest")

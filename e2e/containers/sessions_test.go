@@ -4,6 +4,7 @@ package containers
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -121,6 +122,22 @@ func TestInputEndsOnlyWithStdinOnce(t *testing.T) {
 	}
 	require.Zero(t, once.awaitExit().GetExitCode())
 	require.Equal(t, cri.ContainerState_CONTAINER_RUNNING, open.status().GetState())
+}
+
+func TestClientsThatLeaveASilentContainerLeaveNothing(t *testing.T) {
+	n := newNode(t).start()
+	c := n.runPod(onHost).run("exec sleep 9999", withStdin)
+	descriptors := func() (count int) {
+		for _, pid := range []int{n.KeeperPID(t), n.DaemonPID()} {
+			count += len(glob(fmt.Sprintf("/proc/%d/fd/*", pid)))
+		}
+		return count
+	}
+	before := descriptors()
+	for range 20 {
+		succeeds(t, n.crictl("attach", "-i", c.id))
+	}
+	testbed.Eventually(t, "their descriptors are closed", func() bool { return descriptors() < before+15 })
 }
 
 func TestExecSyncLeavesNoProcess(t *testing.T) {

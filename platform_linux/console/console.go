@@ -159,8 +159,18 @@ func (c *console) tap(pipes Files) {
 	}
 	for stream, fd := range pipes {
 		_ = unix.SetNonblock(fd, true)
-		c.taps[stream] = append(c.taps[stream], os.NewFile(uintptr(fd), "tap"))
+		c.taps[stream] = append(slices.DeleteFunc(c.taps[stream], closeIfUnread), os.NewFile(uintptr(fd), "tap"))
 	}
+}
+
+// closeIfUnread finds the clients that have left a silent container.
+func closeIfUnread(tap *os.File) (closed bool) {
+	state := []unix.PollFd{{Fd: int32(tap.Fd())}}
+	if _, _ = unix.Poll(state, 0); state[0].Revents&unix.POLLERR == 0 {
+		return false
+	}
+	_ = tap.Close()
+	return true
 }
 
 func (c *console) tapsOf(stream Stream) []*os.File {
@@ -173,8 +183,8 @@ func (c *console) feedTaps(stream Stream, output []byte) {
 	for _, tap := range c.tapsOf(stream) {
 		err := tap.SetWriteDeadline(time.Now().Add(tapPatience))
 		if _, writeErr := tap.Write(output); errors.Join(err, writeErr) != nil {
-			_ = tap.Close()
 			c.mu.Lock()
+			_ = tap.Close()
 			c.taps[stream] = slices.DeleteFunc(c.taps[stream], func(other *os.File) bool { return other == tap })
 			c.mu.Unlock()
 		}

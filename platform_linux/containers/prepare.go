@@ -5,11 +5,13 @@ package containers
 import (
 	"cmp"
 	"context"
+	"debug/elf"
 	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/signal"
@@ -75,6 +77,9 @@ func (s *Workshop) prepare(ctx context.Context, id runtime.ID, workload string, 
 		return bundle, err
 	}
 	if c.Image == "" {
+		if err := checkStatic(s.InitProgram); err != nil {
+			return bundle, err
+		}
 		launch, c = s.asInit(launch, c)
 	}
 	launch.Container = &c
@@ -112,6 +117,19 @@ func signalName(code unix.Signal) string {
 		}
 	}
 	return ""
+}
+
+// checkStatic spares the user a bare "no such file" from the init's empty root.
+func checkStatic(program string) error {
+	file, err := elf.Open(program)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return runtime.Refuse("a shared PID namespace needs a static %s; build it with `make build`, or with CGO_ENABLED=0", program)
+	}
+	return nil
 }
 
 // asInit gives a container without an image its program and no rights: all that

@@ -3,6 +3,7 @@
 package containers
 
 import (
+	"debug/elf"
 	"os"
 	"path/filepath"
 	"testing"
@@ -25,4 +26,13 @@ func TestVersion1NeedsNoImage(t *testing.T) {
 		Version: 1, Prepared: runtime.Prepared{UID: 1, GID: 2, Groups: []uint32{2}, StopSignal: "SIGQUIT"},
 		Program: "/bin/crun", SignalCode: 3, Addresses: []string{"10.0.0.2"},
 	}, bundle)
+}
+
+func TestADynamicInitIsRefused(t *testing.T) {
+	file, err := elf.Open("/bin/sh")
+	if err != nil || file.Section(".interp") == nil {
+		t.Skip("this host's shell is not linked dynamically")
+	}
+	defer file.Close()
+	require.ErrorContains(t, checkStatic("/bin/sh"), "CGO_ENABLED=0")
 }

@@ -120,10 +120,11 @@ func (h *handler) Execute(_ []string, requests <-chan svc.ChangeRequest, status 
 			}
 			return false, 0
 		case request := <-requests:
-			if request.Cmd == svc.Stop || request.Cmd == svc.Shutdown {
+			switch request.Cmd {
+			case svc.Stop, svc.Shutdown:
 				status <- svc.Status{State: svc.StopPending}
 				stop()
-			} else if request.Cmd == svc.Interrogate {
+			case svc.Interrogate:
 				status <- request.CurrentStatus
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/containerd/containerd/v2/core/content"
@@ -13,6 +14,7 @@ import (
 	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/pkg/archive/compression"
 	"github.com/containerd/containerd/v2/plugins/content/local"
+	"github.com/containerd/platforms"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"tasklet/runtime"
@@ -87,8 +89,12 @@ func openArchive(ctx context.Context, file io.Reader, work string) (remotes.Fetc
 		return content.BlobReadSeeker(ctx, blobs, desc)
 	})
 	index, err := readDocument[manifestOrIndex](ctx, source, root)
-	if err == nil && len(index.Manifests) == 0 {
-		err = ErrNotFound
+	// Those of one name for several platforms must not take it from one another.
+	entries := slices.DeleteFunc(index.Manifests, func(entry ocispec.Descriptor) bool {
+		return entry.Platform != nil && entry.Platform.Architecture != "" && !platforms.Default().Match(*entry.Platform)
+	})
+	if err == nil && len(entries) == 0 {
+		err = fmt.Errorf("it has no image for %s", platforms.DefaultString())
 	}
-	return source, index.Manifests, err
+	return source, entries, err
 }

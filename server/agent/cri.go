@@ -135,17 +135,22 @@ func (a *Agent) ClaimPod(id runtime.ID) {
 	a.pods[id] = true
 }
 
-// DiscardPod ends the claim, and has whatever is left of the unit destroyed.
+// ForgetPod ends the claim on a unit that has been destroyed.
+func (a *Agent) ForgetPod(id runtime.ID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.pods, id)
+}
+
+// DiscardPod has a unit destroyed, however many tries that takes.
 func (a *Agent) DiscardPod(id runtime.ID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.persevere("remove a pod", func(ctx context.Context) error {
-		if err := a.rt.Destroy(ctx, id); err != nil {
-			return err
+		err := a.rt.Destroy(ctx, id)
+		if err == nil {
+			a.ForgetPod(id)
 		}
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		delete(a.pods, id)
-		return nil
+		return err
 	})
 }

@@ -19,6 +19,7 @@ import (
 	"tasklet/runtime"
 	"tasklet/server/model"
 	"tasklet/server/rpcerror"
+	"tasklet/server/stored"
 )
 
 // container's id, pod and containerSpec never change.
@@ -65,7 +66,7 @@ func (s *Service) observe(t model.Task, removed bool) {
 	}
 	before := c.task
 	if c.task = t; t.Notes.Origin != before.Notes.Origin {
-		c.notes, _ = decode[containerNotes]([]byte(t.Notes.Origin))
+		c.notes, _ = stored.Decode[containerNotes]([]byte(t.Notes.Origin))
 	}
 	if removed {
 		s.dropContainer(c)
@@ -88,7 +89,7 @@ func (s *Service) observe(t model.Task, removed bool) {
 
 // restoreContainer needs s.mu.
 func (s *Service) restoreContainer(t model.Task) *container {
-	spec, err := decode[containerSpec](t.Origin)
+	spec, err := stored.Decode[containerSpec](t.Origin)
 	if err != nil {
 		slog.Warn("a container's record is damaged", "container", t.Unit, "error", err)
 		spec.Config.Message = &pb.ContainerConfig{Metadata: &pb.ContainerMetadata{Name: "damaged-" + string(t.Unit)}}
@@ -189,7 +190,7 @@ func (s *Service) hold(c *container) {
 	if err == nil {
 		err = s.agent.Hold(t, func() (string, error) {
 			prepared, err := s.rt.Prepare(ctx, c.id, c.launch(c.id, c.pod.id, containerNotes{}))
-			notes, encodeErr := encode(containerNotes{Prepared: &prepared})
+			notes, encodeErr := stored.Encode(containerNotes{Prepared: &prepared})
 			return string(notes), cmp.Or(err, encodeErr)
 		})
 	}
@@ -205,7 +206,7 @@ func (s *Service) hold(c *container) {
 // newTask is the container as the agent, and so the Task API, has it.
 func (c *container) newTask() (model.Task, error) {
 	config, pod := c.Config.Message, c.pod.Config.Message
-	origin, err := encode(c.containerSpec)
+	origin, err := stored.Encode(c.containerSpec)
 	spec := &taskpb.TaskSpec{
 		Id:        string(c.id),
 		Name:      strings.Join([]string{pod.GetMetadata().GetNamespace(), pod.GetMetadata().GetName(), config.GetMetadata().GetName()}, "/"),
@@ -320,7 +321,7 @@ func (s *Service) update(ctx context.Context, c *container, change *pb.LinuxCont
 			return err
 		}
 	}
-	text, err := encode(notes)
+	text, err := stored.Encode(notes)
 	if err != nil {
 		return err
 	}

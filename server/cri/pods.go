@@ -16,6 +16,7 @@ import (
 	pb "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"tasklet/runtime"
+	"tasklet/server/stored"
 )
 
 // MaxPods counts the stopped ones too.
@@ -69,7 +70,6 @@ func (s *Service) addPod(id runtime.ID, spec podSpec, notes podNotes, made *maki
 }
 
 func (s *Service) dropPod(p *pod) {
-	s.agent.DiscardPod(p.id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.pods[p.id] == p && p.shown() {
@@ -92,8 +92,8 @@ func (s *Service) restorePods(units []runtime.Unit) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, unit := range units {
-		spec, specErr := decode[podSpec](unit.Spec)
-		notes, notesErr := decode[podNotes](unit.Notes)
+		spec, specErr := stored.Decode[podSpec](unit.Spec)
+		notes, notesErr := stored.Decode[podNotes](unit.Notes)
 		if err := cmp.Or(specErr, notesErr); err != nil {
 			slog.Warn("a pod's record is damaged; it is shown as not ready", "pod", unit.ID, "damage", unit.Damage, "error", err)
 			if notes = (podNotes{}); specErr != nil {
@@ -116,6 +116,7 @@ func (s *Service) resumePods() {
 	for p, state := range states {
 		switch state {
 		case podOpening:
+			s.agent.DiscardPod(p.id)
 			s.dropPod(p)
 		case podStopping:
 			go func() {
@@ -163,8 +164,8 @@ func (s *Service) openPod(p *pod, shared runtime.Pod) {
 	ctx, cancel := context.WithTimeout(context.Background(), workTimeout)
 	defer cancel()
 	s.agent.ClaimPod(p.id)
-	spec, err1 := encode(p.podSpec)
-	notes, err2 := encode(podNotes{State: podOpening})
+	spec, err1 := stored.Encode(p.podSpec)
+	notes, err2 := stored.Encode(podNotes{State: podOpening})
 	err := cmp.Or(err1, err2, s.rt.Create(ctx, runtime.Definition{ID: p.id, Kind: runtime.KindPod, Spec: spec, Notes: notes}))
 	var addresses []string
 	if err == nil {
@@ -174,14 +175,15 @@ func (s *Service) openPod(p *pod, shared runtime.Pod) {
 		err = s.notePod(ctx, p, podNotes{State: podReady, Addresses: addresses})
 	}
 	if p.refusal = err; err != nil {
-		_ = s.rt.Destroy(ctx, p.id) // before the caller tries again; dropPod does not give up
+		_ = s.rt.Destroy(ctx, p.id) // before the caller tries again
+		s.agent.DiscardPod(p.id)
 		s.dropPod(p)
 	}
 }
 
 // notePod writes the notes, and then shows them.
 func (s *Service) notePod(ctx context.Context, p *pod, notes podNotes) error {
-	text, err := encode(notes)
+	text, err := stored.Encode(notes)
 	// A pod that has lost its record can still be stopped.
 	if err = cmp.Or(err, s.rt.SetNotes(ctx, p.id, text)); err != nil && (notes.State == podReady || !errors.Is(err, runtime.ErrNotFound)) {
 		return err
@@ -268,6 +270,7 @@ func (s *Service) removePod(ctx context.Context, p *pod) error {
 	if err := s.rt.Destroy(ctx, p.id); err != nil {
 		return err
 	}
+	s.agent.ForgetPod(p.id)
 	s.dropPod(p)
 	return nil
 }

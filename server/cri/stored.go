@@ -2,7 +2,6 @@ package cri
 
 import (
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -10,9 +9,6 @@ import (
 
 	"tasklet/runtime"
 )
-
-// storedVersion numbers the JSON documents that CRI keeps in records.
-const storedVersion = 1
 
 // podSpec is written once.
 type podSpec struct {
@@ -92,30 +88,4 @@ func (w *wire[M, P]) UnmarshalJSON(text []byte) error {
 	}
 	w.Message = new(M)
 	return proto.Unmarshal(encoded, w.Message)
-}
-
-type storable interface {
-	podSpec | podNotes | containerSpec | containerNotes
-}
-
-type document[T storable] struct {
-	Version int `json:"version"`
-	Data    T   `json:"data"`
-}
-
-func encode[T storable](data T) ([]byte, error) {
-	return json.Marshal(document[T]{Version: storedVersion, Data: data})
-}
-
-func decode[T storable](text []byte) (T, error) {
-	var doc document[T]
-	err := json.Unmarshal(text, &doc)
-	if err == nil && doc.Version != storedVersion {
-		err = fmt.Errorf("format %d is not known to this release", doc.Version)
-	}
-	if err != nil {
-		var none T
-		return none, err
-	}
-	return doc.Data, nil
 }

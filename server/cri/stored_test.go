@@ -8,13 +8,14 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/server/model"
+	"tasklet/server/stored"
 )
 
 func TestVersion1Opens(t *testing.T) {
-	pod, err := decode[podSpec]([]byte(`{"version":1,"data":{"config":"CgUKA3dlYhIBaA==","handler":"crun","created":"2026-01-02T03:04:05Z"}}`))
+	pod, err := stored.Decode[podSpec]([]byte(`{"version":1,"data":{"config":"CgUKA3dlYhIBaA==","handler":"crun","created":"2026-01-02T03:04:05Z"}}`))
 	require.NoError(t, err)
 	require.Equal(t, []string{"web", "h", "crun"}, []string{pod.Config.Message.GetMetadata().GetName(), pod.Config.Message.GetHostname(), pod.Handler})
-	notes, err := decode[podNotes]([]byte(`{"version":1,"data":{"state":"ready","addresses":["10.0.0.2"]}}`))
+	notes, err := stored.Decode[podNotes]([]byte(`{"version":1,"data":{"state":"ready","addresses":["10.0.0.2"]}}`))
 	require.NoError(t, err)
 	require.Equal(t, podNotes{State: podReady, Addresses: []string{"10.0.0.2"}}, notes)
 

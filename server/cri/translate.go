@@ -15,6 +15,7 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/server/model"
+	"tasklet/server/stored"
 )
 
 func sharedWithHost(options *pb.NamespaceOption) runtime.Namespaces {
@@ -70,8 +71,8 @@ func bandwidth(config *pb.PodSandboxConfig, annotation string) (int64, error) {
 
 // Launch is the agent's LaunchCRI.
 func Launch(t model.Task) (runtime.Launch, error) {
-	spec, err := decode[containerSpec](t.Origin)
-	notes, _ := decode[containerNotes]([]byte(t.Notes.Origin)) // there are none before it is prepared
+	spec, err := stored.Decode[containerSpec](t.Origin)
+	notes, _ := stored.Decode[containerNotes]([]byte(t.Notes.Origin)) // there are none before it is prepared
 	return spec.launch(t.Unit, t.Pod, notes), err
 }
 

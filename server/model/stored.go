@@ -2,8 +2,6 @@ package model
 
 import (
 	"cmp"
-	"encoding/json"
-	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -11,10 +9,8 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/server/resources"
+	"tasklet/server/stored"
 )
-
-// storedVersion numbers the JSON documents in a record's spec and notes.
-const storedVersion = 1
 
 type storedTask struct {
 	Accepted
@@ -35,40 +31,14 @@ type NodeNotes struct {
 	TornDown []runtime.ID `json:"tornDown,omitempty"`
 }
 
-type storable interface {
-	storedTask | Notes | storedFramework | NodeNotes
-}
-
-type document[T storable] struct {
-	Version int `json:"version"`
-	Data    T   `json:"data"`
-}
-
-func encode[T storable](data T) ([]byte, error) {
-	return json.Marshal(document[T]{Version: storedVersion, Data: data})
-}
-
-func decode[T storable](text []byte) (T, error) {
-	var doc document[T]
-	err := json.Unmarshal(text, &doc)
-	if err == nil && doc.Version != storedVersion {
-		err = fmt.Errorf("format %d is not known to this release", doc.Version)
-	}
-	if err != nil {
-		var none T
-		return none, err
-	}
-	return doc.Data, nil
-}
+// Encode gives the stored form.
+func (n Notes) Encode() ([]byte, error) { return stored.Encode(n) }
 
 // Encode gives the stored form.
-func (n Notes) Encode() ([]byte, error) { return encode(n) }
-
-// Encode gives the stored form.
-func (n NodeNotes) Encode() ([]byte, error) { return encode(n) }
+func (n NodeNotes) Encode() ([]byte, error) { return stored.Encode(n) }
 
 // DecodeNodeNotes reads the stored form.
-func DecodeNodeNotes(text []byte) (NodeNotes, error) { return decode[NodeNotes](text) }
+func DecodeNodeNotes(text []byte) (NodeNotes, error) { return stored.Decode[NodeNotes](text) }
 
 // Encode gives the stored form.
 func (f Framework) Encode() ([]byte, error) {
@@ -76,20 +46,20 @@ func (f Framework) Encode() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return encode(storedFramework{Spec: spec, TearingDown: f.TearingDown})
+	return stored.Encode(storedFramework{Spec: spec, TearingDown: f.TearingDown})
 }
 
 // DecodeFramework reads the stored form.
 func DecodeFramework(text []byte) (Framework, error) {
-	stored, err := decode[storedFramework](text)
-	f := Framework{Spec: &pb.FrameworkSpec{}, TearingDown: stored.TearingDown}
-	return f, cmp.Or(err, proto.Unmarshal(stored.Spec, f.Spec), CheckID("framework", f.ID()))
+	kept, err := stored.Decode[storedFramework](text)
+	f := Framework{Spec: &pb.FrameworkSpec{}, TearingDown: kept.TearingDown}
+	return f, cmp.Or(err, proto.Unmarshal(kept.Spec, f.Spec), CheckID("framework", f.ID()))
 }
 
 // Definition gives the record of a new task.
 func (t *Task) Definition() (runtime.Definition, error) {
 	wire, err1 := proto.Marshal(t.Spec)
-	spec, err2 := encode(storedTask{Accepted: t.Accepted, Spec: wire})
+	spec, err2 := stored.Encode(storedTask{Accepted: t.Accepted, Spec: wire})
 	notes, err3 := t.Notes.Encode()
 	return runtime.Definition{
 		ID: t.Unit, Kind: runtime.KindTask, Parent: FrameworkUnit(t.Framework), Spec: spec, Notes: notes,
@@ -106,7 +76,7 @@ func TaskOf(unit runtime.Unit) Task {
 	if t.Accepted, specErr = decodeAccepted(unit.Spec); specErr != nil {
 		t.Accepted = Accepted{Framework: DefaultFramework, Spec: &pb.TaskSpec{Id: string(unit.ID)}}
 	}
-	if t.Notes, notesErr = decode[Notes](unit.Notes); notesErr != nil {
+	if t.Notes, notesErr = stored.Decode[Notes](unit.Notes); notesErr != nil {
 		t.Notes.Held = t.Framework == CRIFramework
 	}
 	if err := cmp.Or(specErr, notesErr); err != nil && t.Damage == "" {
@@ -116,13 +86,13 @@ func TaskOf(unit runtime.Unit) Task {
 }
 
 func decodeAccepted(text []byte) (Accepted, error) {
-	stored, err := decode[storedTask](text)
+	kept, err := stored.Decode[storedTask](text)
 	if err != nil {
 		return Accepted{}, err
 	}
-	accepted := stored.Accepted
+	accepted := kept.Accepted
 	accepted.Spec = &pb.TaskSpec{}
-	if err := proto.Unmarshal(stored.Spec, accepted.Spec); err != nil {
+	if err := proto.Unmarshal(kept.Spec, accepted.Spec); err != nil {
 		return Accepted{}, err
 	}
 	accepted.Request, err = resources.FromProto(accepted.Spec.GetResources())
