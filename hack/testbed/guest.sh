@@ -1,7 +1,7 @@
 #!/bin/bash
 # Run a command in a guest that has the built programs, the test programs and
 # the service files. The guest is built on first use, and again when its recipe changes.
-# Usage: guest.sh ns|vm COMMAND [ARG]...     (as root, after `make test-programs`)
+# Usage: guest.sh ns|vm [COMMAND [ARG]...]     (as root, after `make test-programs`)
 # Environment: TASKLET_TESTBED, where the guests are kept; TOOLS, the sets of tools.sh to bring.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
@@ -29,6 +29,7 @@ if [ "$kind" = vm ]; then
 	fi
 fi
 
+[ $# != 0 ] || exit 0
 top=$here/../..
 files=(-f "$top/bin" -f "$top/.cache/tests" -f "$top/hack/systemd" -f "$here/suite.sh" -f "$here/kube.sh" -f "$here/cluster.sh")
 for set in ${TOOLS:-}; do files+=(-f "$("$here/tools.sh" "$set")"); done

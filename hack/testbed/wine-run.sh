@@ -2,6 +2,7 @@
 # Run a Windows program under Wine 10, in private namespaces and a throw-away
 # prefix. Whatever it starts ends with it. Wine is fetched on first use.
 # Usage: wine-run.sh DIR PROGRAM [ARG]...     (as root; DIR, which has PROGRAM, becomes C:\tests)
+#        wine-run.sh --fetch
 # Environment: TASKLET_TESTBED, where Wine is kept.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
@@ -33,6 +34,6 @@ case ${1:?usage: wine-run.sh DIR PROGRAM [ARG]...} in
 		"$here/private-run.sh" "$0" --make-prefix
 		touch "$work/done"
 	fi
-	exec "$here/private-run.sh" "$0" --inside "$@"
+	[ "$1" = --fetch ] || exec "$here/private-run.sh" "$0" --inside "$@"
 	;;
 esac
