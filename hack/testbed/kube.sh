@@ -73,14 +73,14 @@ containers() { kubectl get pods web loop chatty -o "jsonpath={.items[*].status.c
 pids() { taskctl ps --framework cri -o json | grep -A 12 '"name": "default/\(web\|loop\|chatty\)/' | grep '"pid"' | sort; }
 before=$(containers) pids_before=$(pids)
 [ "$(wc -l <<<"$pids_before")" = 4 ]
-cp /bin/false /usr/local/bin/broken && mv /usr/local/bin/{broken,taskletd} # so that systemd cannot bring it back
+mv /usr/local/bin/{taskletd,away} # so that systemd cannot bring it back
 systemctl kill -s KILL tasklet
 touch $gates/exit
 await 'a container has exited with taskletd down' grep -rq 'last words' /var/log/pods
 sleep 5
 expect 'taskletd is down' '' pgrep -x taskletd
 expect 'the pod still answers' hello busybox wget -qO- "http://$(field web .status.podIP)"
-cp /opt/bin/taskletd /usr/local/bin/new && mv /usr/local/bin/{new,taskletd}
+mv /usr/local/bin/{away,taskletd}
 await 'the kubelet has seen the exit' is Failed field late .status.phase
 expect 'its code is 42' 'Error 42' field late ".status.containerStatuses[0].state.terminated['reason','exitCode']"
 await 'the pod is still ready' kubectl wait --for=condition=Ready pod/web --timeout=10s
