@@ -4,6 +4,9 @@ package backend
 
 import (
 	"errors"
+	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/containerd/cgroups/v3/cgroup1"
@@ -77,7 +80,7 @@ func stalls(psi *v2stats.PSIStats) runtime.Stalls {
 func legacyStats(g cgroup.Group) (runtime.Stats, error) {
 	m := &v1stats.Metrics{CPU: &v1stats.CPUStat{Throttling: &v1stats.Throttle{}, Usage: &v1stats.CPUUsage{}}}
 	err := errors.Join(
-		cgroup1.NewMemory("/", cgroup1.IgnoreModules("kmem.tcp"), cgroup1.OptionalSwap()).Stat(forLibrary(g.Memory), m),
+		cgroup1.NewMemory("/", cgroup1.IgnoreModules("kmem", "kmem.tcp"), cgroup1.OptionalSwap()).Stat(forLibrary(g.Memory), m),
 		cgroup1.NewCpu("/").Stat(forLibrary(g.CPU), m),
 		cgroup1.NewCpuacct("/").Stat(forLibrary(g.CPUAcct), m),
 		cgroup1.NewPids("/").Stat(forLibrary(g.Pids), m),
@@ -91,12 +94,20 @@ func legacyStats(g cgroup.Group) (runtime.Stats, error) {
 		MemoryBytes: bytes, MemoryPeakBytes: memory.GetUsage().GetMax(),
 		WorkingSetBytes: bytes - min(memory.GetTotalInactiveFile(), bytes),
 		AnonymousBytes:  memory.GetTotalRSS(), CacheBytes: memory.GetTotalCache(), MappedBytes: memory.GetTotalMappedFile(),
-		KernelBytes: memory.GetKernel().GetUsage(), SwapBytes: max(memory.GetSwap().GetUsage(), bytes) - bytes,
+		KernelBytes: legacyKernelBytes(g.Memory), SwapBytes: max(memory.GetSwap().GetUsage(), bytes) - bytes,
 		PageFaults: memory.GetTotalPgFault(), MajorPageFaults: memory.GetTotalPgMajFault(),
 		MemoryLimitHits: memory.GetUsage().GetFailcnt(), OOMKills: m.GetMemoryOomControl().GetOomKill(),
 
 		Processes: m.GetPids().GetCurrent(), ProcessLimit: finite(m.GetPids().GetLimit()),
 	}, err
+}
+
+// legacyKernelBytes is 0 if the kernel does not count them. The library would
+// also read their limit, and fail on the kernels that have none.
+func legacyKernelBytes(dir string) uint64 {
+	text, _ := os.ReadFile(dir + "/memory.kmem.usage_in_bytes")
+	count, _ := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
+	return count
 }
 
 // forLibrary returns the path that takes a cgroup1 controller rooted at "/" to
