@@ -76,7 +76,10 @@ func Upper(scratch string) string { return filepath.Join(scratch, "upper") }
 
 // Mount mounts the stack, and replaces any that an interrupted call left.
 func (s Stack) Mount(target string) error {
-	if err := errors.Join(Unmount(target), os.RemoveAll(s.Scratch), os.MkdirAll(s.LayersDir, 0o700), os.MkdirAll(s.Scratch, 0o700)); err != nil {
+	if err := Unmount(target); err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(s.Scratch), os.MkdirAll(s.LayersDir, 0o700), os.MkdirAll(s.Scratch, 0o700)); err != nil {
 		return err
 	}
 	// Relative paths keep the options within a page, and users' folder names out of them.
@@ -98,7 +101,13 @@ func (s Stack) Mount(target string) error {
 		options, flags = options+",upperdir="+Upper(scratch)+",workdir="+scratch+"/work", 0
 	}
 	return thread.Spend(func() error {
-		err := errors.Join(unix.Unshare(unix.CLONE_FS), os.Chdir(s.LayersDir), os.MkdirAll(target, 0o755))
+		if err := unix.Unshare(unix.CLONE_FS); err != nil { // or the whole process would change folder
+			return err
+		}
+		if err := os.Chdir(s.LayersDir); err != nil {
+			return err
+		}
+		err := os.MkdirAll(target, 0o755)
 		for _, dir := range dirs {
 			err = errors.Join(err, os.Mkdir(dir, 0o755))
 		}
