@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"strings"
 	"time"
 )
@@ -45,6 +46,14 @@ const (
 
 // HasWorkload is false for kinds that only group other units.
 func (k Kind) HasWorkload() bool { return k == KindTask }
+
+// SortTasksFirst puts tasks before pods, and pods before the other units.
+func SortTasksFirst(units []Unit) {
+	lastToFirst := []Kind{KindFramework, KindNode, KindPod, KindTask}
+	slices.SortStableFunc(units, func(a, b Unit) int {
+		return slices.Index(lastToFirst, b.Kind) - slices.Index(lastToFirst, a.Kind)
+	})
+}
 
 // MaxNotesBytes bounds a unit's notes, which must be replaced in one write.
 const MaxNotesBytes = 60 << 10

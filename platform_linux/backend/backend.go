@@ -4,12 +4,10 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -194,7 +192,7 @@ func (b *Backend) Destroy(ctx context.Context, id runtime.ID) error {
 // Close may follow.
 func (b *Backend) Purge(ctx context.Context) error {
 	units, err := b.List(ctx)
-	slices.SortStableFunc(units, func(a, b runtime.Unit) int { return cmp.Compare(b.Kind, a.Kind) }) // tasks before their pods
+	runtime.SortTasksFirst(units)
 	for _, unit := range units {
 		err = errors.Join(err, b.Destroy(ctx, unit.ID))
 	}

@@ -37,12 +37,17 @@ type Group struct {
 // has the same path in every hierarchy, which a relative root has not.
 const ContainerPrefix = "tasklet-"
 
+// IsContainer reports whether an OCI runtime makes the cgroup of that Name.
+func IsContainer(name string) bool {
+	id, found := strings.CutPrefix(path.Base(name), ContainerPrefix)
+	return found && runtime.ID(id).Valid()
+}
+
 // Find returns the group that has the given Name, beneath g or elsewhere.
 func (g Group) Find(name string) Group { return Root{Group: g}.Below(name).Group }
 
 func (g Group) holds(name string) bool {
-	id, isContainer := strings.CutPrefix(path.Base(name), ContainerPrefix)
-	return strings.HasPrefix(name+"/", g.Name+"/") && (!isContainer || !runtime.ID(id).Valid())
+	return strings.HasPrefix(name+"/", g.Name+"/") && !IsContainer(name)
 }
 
 // Child returns the group at a path beneath g.

@@ -90,13 +90,10 @@ func Hybrid() bool {
 // Path is a cgroup's Name as an OCI runtime takes it: from the top.
 func Path(name string) string { return path.Join("/", strings.TrimPrefix(name, Top().Name)) }
 
-// Dir is where an OCI runtime has a cgroup for a v1 controller, if that is mounted.
-func Dir(controller, name string) (dir string, mounted bool) {
-	h, mounted := hostHierarchies()[controller]
-	if !mounted {
-		return "", false
-	}
-	return h.dir(Path(name)), true
+// Mounted reports whether the host has a v1 controller.
+func Mounted(controller string) bool {
+	_, mounted := hostHierarchies()[controller]
+	return mounted
 }
 
 // Everywhere lists the directories that an OCI runtime may have made of a cgroup.

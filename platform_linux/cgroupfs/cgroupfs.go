@@ -86,10 +86,6 @@ func UnitOf(name string) (runtime.ID, bool) {
 	return id, id.Valid()
 }
 
-func isContainer(workload string) bool {
-	return strings.HasPrefix(path.Base(workload), cgroup.ContainerPrefix)
-}
-
 // Workloads implements driver.Driver.
 func (d *Driver) Workloads(context.Context) (map[runtime.ID]string, error) {
 	found := map[runtime.ID]string{}
@@ -133,7 +129,7 @@ func (d *Driver) Enclose(_ context.Context, req driver.Request) (driver.Enclosur
 
 // Update implements driver.Driver.
 func (d *Driver) Update(_ context.Context, workload string, limits runtime.Limits) error {
-	if isContainer(workload) {
+	if cgroup.IsContainer(workload) {
 		return nil
 	}
 	return replaceLimits(d.root.Find(workload), limits)
@@ -141,7 +137,7 @@ func (d *Driver) Update(_ context.Context, workload string, limits runtime.Limit
 
 // Remove implements driver.Driver.
 func (d *Driver) Remove(_ context.Context, workload string) error {
-	if isContainer(workload) {
+	if cgroup.IsContainer(workload) {
 		return cgroup.Remove(cgroup.Everywhere(workload)...)
 	}
 	return cgroup.Remove(d.root.Find(workload).Dirs()...)

@@ -39,30 +39,20 @@ func settings(g cgroup.Group, limits runtime.Limits) []setting {
 		}
 		return []setting{
 			{dir: g.CPU, file: "cpu.weight", value: int64(driver.CPUWeight(limits))},
-			{dir: g.CPU, file: "cpu.max", value: quotaMicros(limits), unset: "max"},
+			{dir: g.CPU, file: "cpu.max", value: driver.CPUQuotaMicros(limits), unset: "max"},
 			{dir: g.Memory, file: "memory.low", value: limits.MemoryRequestBytes, unset: "0"},
 			{dir: g.Memory, file: "memory.max", value: limits.MemoryLimitBytes, unset: "max"},
 			swap, processes,
 		}
 	}
-	const sharesPerCPU, maxShares = 1024, 262_144
 	return []setting{
-		// The kernel raises too few shares to its least.
-		{dir: g.CPU, file: "cpu.shares", value: min(limits.MilliCPURequest*sharesPerCPU/1000, maxShares), unset: "1024"},
-		{dir: g.CPU, file: "cpu.cfs_quota_us", value: quotaMicros(limits), unset: "-1"},
+		{dir: g.CPU, file: "cpu.shares", value: driver.CPUShares(limits), unset: "1024"},
+		{dir: g.CPU, file: "cpu.cfs_quota_us", value: driver.CPUQuotaMicros(limits), unset: "-1"},
 		{dir: g.Memory, file: "memory.soft_limit_in_bytes", value: limits.MemoryRequestBytes, unset: "-1"},
 		{dir: g.Memory, file: "memory.limit_in_bytes", value: limits.MemoryLimitBytes, unset: "-1"},
 		{dir: g.Memory, file: "memory.memsw.limit_in_bytes", value: limits.MemoryLimitBytes, unset: "-1", optional: true},
 		processes,
 	}
-}
-
-// quotaMicros is for the kernel's period of 100 ms, and no less than it takes.
-func quotaMicros(limits runtime.Limits) int64 {
-	if limits.MilliCPULimit == 0 {
-		return 0
-	}
-	return max(limits.MilliCPULimit*100, 1000)
 }
 
 // setNewLimits skips what a new cgroup has anyway.

@@ -63,3 +63,23 @@ func CPUWeight(limits runtime.Limits) uint64 {
 	}
 	return uint64(min(max(limits.MilliCPURequest/10, 1), 10_000))
 }
+
+// CPUShares is the cgroup v1 shares for a request: 1024 a CPU, and 0 without one.
+func CPUShares(limits runtime.Limits) int64 {
+	const perCPU, least, most = 1024, 2, 262_144
+	if limits.MilliCPURequest == 0 {
+		return 0
+	}
+	return min(max(limits.MilliCPURequest*perCPU/1000, least), most)
+}
+
+// CPUPeriodMicros is the kernel's default period for a CPU quota.
+const CPUPeriodMicros = 100_000
+
+// CPUQuotaMicros is no less than the kernel takes, and 0 without a limit.
+func CPUQuotaMicros(limits runtime.Limits) int64 {
+	if limits.MilliCPULimit == 0 {
+		return 0
+	}
+	return max(limits.MilliCPULimit*(CPUPeriodMicros/1000), 1000)
+}

@@ -43,7 +43,7 @@ var ThisHost = sync.OnceValue(func() Host {
 		host.HugePages = slices.Contains(strings.Fields(read(top.Memory+"/cgroup.controllers")), "hugetlb")
 		host.SwapLimits = !slices.ContainsFunc(strings.Fields(read("/proc/cmdline")), func(word string) bool { return word == "swapaccount=0" })
 	} else {
-		_, host.HugePages = cgroup.Dir("hugetlb", top.Name)
+		host.HugePages = cgroup.Mounted("hugetlb")
 		host.SwapLimits = cgroup.Exists(top.Memory, "memory.memsw.limit_in_bytes")
 	}
 	var system unix.Sysinfo_t

@@ -3,10 +3,12 @@
 package oci
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"tasklet/platform_linux/driver"
 	"tasklet/runtime"
 )
 
@@ -38,22 +40,16 @@ func Resources(limits runtime.Limits, host Host) (specs.LinuxResources, error) {
 
 // fromLimits names every limit, so that an update also lifts those it omits.
 func fromLimits(limits runtime.Limits) specs.LinuxResources {
-	const period, sharesPerCPU, minShares, maxShares, minQuota = 100_000, 1024, 2, 262_144, 1000
+	const defaultShares = 1024
 	orNone := func(limit int64) *int64 {
 		if limit == 0 {
 			return new(int64(-1))
 		}
 		return &limit
 	}
-	shares, quota := int64(sharesPerCPU), int64(0)
-	if limits.MilliCPURequest > 0 {
-		shares = min(max(limits.MilliCPURequest*sharesPerCPU/1000, minShares), maxShares)
-	}
-	if limits.MilliCPULimit > 0 {
-		quota = max(limits.MilliCPULimit*period/1000, minQuota)
-	}
+	shares, quota := cmp.Or(driver.CPUShares(limits), defaultShares), driver.CPUQuotaMicros(limits)
 	settings := specs.LinuxResources{
-		CPU:    &specs.LinuxCPU{Shares: new(uint64(shares)), Period: new(uint64(period)), Quota: orNone(quota)},
+		CPU:    &specs.LinuxCPU{Shares: new(uint64(shares)), Period: new(uint64(driver.CPUPeriodMicros)), Quota: orNone(quota)},
 		Memory: &specs.LinuxMemory{Limit: orNone(limits.MemoryLimitBytes), Swap: orNone(limits.MemoryLimitBytes)},
 		Pids:   &specs.LinuxPids{Limit: orNone(limits.Processes)},
 	}

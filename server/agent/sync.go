@@ -1,11 +1,9 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"tasklet/runtime"
@@ -31,7 +29,7 @@ func (a *Agent) recover(ctx context.Context) error {
 	defer a.mu.Unlock()
 	a.serving = true
 	// Tasks first: a pod that a container is in is no debris, whatever became of its record.
-	slices.SortStableFunc(units, func(a, b runtime.Unit) int { return cmp.Compare(b.Kind, a.Kind) })
+	runtime.SortTasksFirst(units)
 	for _, unit := range units {
 		if unit.Kind == runtime.KindPod {
 			a.pods[unit.ID], a.firstPods = true, append(a.firstPods, unit)
