@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"tasklet/api/mtls"
+	"tasklet/cmd/internal/timespan"
 	"tasklet/runtime/textfile"
 	"tasklet/server/mesos/httpapi"
 	"tasklet/server/mesos/master"
@@ -42,10 +43,10 @@ func (s *settings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringArrayVar(&s.master.Nodes, "node", nil, "a taskletd: its socket, or tcp://HOST:PORT")
 	flags.StringVar(&s.master.TLSDir, "node-tls-dir", os.Getenv("TASKLET_TLS_DIR"), "a folder from 'taskctl certs --client', for nodes on TCP; or set TASKLET_TLS_DIR")
-	flags.DurationVar(&s.master.NodeTimeout, "node-timeout", 30*time.Second, "how long a node may be silent before its tasks are unreachable")
-	flags.DurationVar(&s.master.OfferTimeout, "offer-timeout", 30*time.Second, "how long an offer may be held while another framework wants offers")
-	flags.DurationVar(&s.master.RecoveryTimeout, "recovery-timeout", 10*time.Minute, "the least time that a framework has to subscribe again after the shim starts")
-	flags.DurationVar(&s.master.Heartbeat, "heartbeat-interval", 5*time.Second, "time between heartbeats")
+	flags.Var(timespan.Flag(&s.master.NodeTimeout, 30*time.Second), "node-timeout", "how long a node may be silent before its tasks are unreachable")
+	flags.Var(timespan.Flag(&s.master.OfferTimeout, 30*time.Second), "offer-timeout", "how long an offer may be held while another framework wants offers")
+	flags.Var(timespan.Flag(&s.master.RecoveryTimeout, 10*time.Minute), "recovery-timeout", "the least time that a framework has to subscribe again after the shim starts")
+	flags.Var(timespan.Flag(&s.master.Heartbeat, 5*time.Second), "heartbeat-interval", "time between heartbeats")
 }
 
 func (s *settings) resolve() (c config, err error) {

@@ -25,7 +25,7 @@ var (
 
 // Parse takes Go's form (1m30s) and Mesos's (90secs, 1weeks). Each number needs a unit.
 func Parse(text string) (total time.Duration, err error) {
-	rest := strings.ToLower(strings.Join(strings.Fields(text), " "))
+	rest := strings.TrimPrefix(strings.ToLower(strings.Join(strings.Fields(text), " ")), "+")
 	if strings.HasPrefix(rest, "-") {
 		return 0, fmt.Errorf("%.80q is negative; give a time such as 500ms, 3s or 2m", text)
 	}
@@ -49,3 +49,24 @@ func Parse(text string) (total time.Duration, err error) {
 	}
 	return total, nil
 }
+
+// Flag returns a flag's value that sets into, which begins as initial.
+func Flag(into *time.Duration, initial time.Duration) *Value {
+	*into = initial
+	return (*Value)(into)
+}
+
+// Value is a time as a flag.
+type Value time.Duration
+
+// Set parses text.
+func (v *Value) Set(text string) error {
+	span, err := Parse(text)
+	*v = Value(span)
+	return err
+}
+
+func (v *Value) String() string { return time.Duration(*v).String() }
+
+// Type names the value in help.
+func (*Value) Type() string { return "duration" }

@@ -9,7 +9,7 @@ import (
 
 func TestParse(t *testing.T) {
 	for want, texts := range map[time.Duration][]string{
-		90 * time.Second:       {"90s", "1m30s", "1.5m", "90secs", " 1 MIN 30 Sec ", "90\u00a0seconds", "0.025hrs"},
+		90 * time.Second:       {"90s", "+90s", "1m30s", "1.5m", "90secs", " 1 MIN 30 Sec ", "90\u00a0seconds", "0.025hrs"},
 		168 * time.Hour:        {"168h", "7d", "7 days", "1weeks", "1w"},
 		500 * time.Millisecond: {"500ms", ".5s", "500000us"},
 	} {
