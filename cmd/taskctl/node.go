@@ -13,11 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/doctor"
 	"tasklet/cmd/taskctl/parse"
 	"tasklet/cmd/taskctl/text"
 	"tasklet/cmd/taskctl/view"
-	"tasklet/runtime/finding"
 	"tasklet/server/resources"
 )
 
@@ -124,37 +122,4 @@ func (a *app) reactivateCommand() *cobra.Command {
 			return a.showState(got.GetNode())
 		},
 	}
-}
-
-func (a *app) doctorCommand() *cobra.Command {
-	var config string
-	command := &cobra.Command{
-		Use:   "doctor [--config FILE] [-- TASKLETD_FLAG...]",
-		Short: "Check the daemon and the host, and say what to do about each fault",
-		Long: "Check the daemon and the host, and say what to do about each fault. It exits 1 if a check fails.\n" +
-			"A daemon that answers is asked for its settings. For one that is down they come from\nits configuration file, and from the flags after --.",
-		Example: "  taskctl doctor\n  taskctl doctor -- --run-dir /srv/run --data-dir /srv/data",
-		RunE: func(command *cobra.Command, flags []string) error {
-			if command.Flags().Changed("config") {
-				flags = append([]string{"--config=" + config}, flags...)
-			}
-			findings := doctor.Examine(command.Context(), doctor.Patient{
-				Endpoint: a.endpoint, EndpointGiven: command.Flags().Changed("endpoint") || os.Getenv("TASKLET_ENDPOINT") != "",
-				TLSDir: a.tlsDir, Flags: flags, Explain: explain,
-			})
-			var rows [][]string
-			for _, f := range findings {
-				if rows = append(rows, []string{string(f.Level), f.Check, f.Detail}); f.Remedy != "" {
-					rows = append(rows, []string{text.Blank, text.Blank, "remedy: " + f.Remedy})
-				}
-			}
-			err := show(a.format, findings, rows)
-			if err == nil && slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Level == finding.Failure }) {
-				return exitStatus(1)
-			}
-			return err
-		},
-	}
-	command.Flags().StringVar(&config, "config", "", "taskletd's configuration file, if it is not in the usual place")
-	return command
 }
