@@ -22,6 +22,7 @@ import (
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/moby/sys/atomicwriter"
 
+	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
 	"tasklet/runtime/textfile"
@@ -48,7 +49,9 @@ func (n Network) load() (*libcni.NetworkConfigList, error) {
 		return nil, cmp.Or(err, runtime.Refuse("no CNI network is configured in %s; install a network add-on, or the CNI plugins and a .conflist there, or use the host's network", n.ConfDir))
 	}
 	list, err := read(slices.Min(files))
-	if err != nil {
+	if proc.Shortage(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, runtime.Refuse("correct %s: %w", slices.Min(files), err)
 	}
 	for _, plugin := range list.Plugins {
@@ -219,14 +222,19 @@ func addressesOf(result *current.Result) []string {
 // Detach undoes Attach, however far that came.
 func (n Network) Detach(ctx context.Context, a Attachment) error {
 	defer crashpoint.Around(crashpoint.RemoveFiles, "network")()
+	if _, err := os.Stat(a.Dir); errors.Is(err, fs.ErrNotExist) && a.Namespace == "" {
+		return nil
+	}
 	var in intent
 	text, err := os.ReadFile(a.intentFile())
-	if errors.Is(err, fs.ErrNotExist) && a.Namespace == "" {
-		return os.RemoveAll(a.Dir)
+	if proc.Shortage(err) {
+		return err
 	}
 	if json.Unmarshal(text, &in) != nil || in.Version != intentVersion {
 		// The plugins find their leases by the ID, so today's network is the best guess.
-		if in, err = n.newIntent(a.ID, runtime.Pod{}); err != nil {
+		if in, err = n.newIntent(a.ID, runtime.Pod{}); proc.Shortage(err) {
+			return err
+		} else if err != nil {
 			slog.Debug("no network to detach from", "unit", a.ID, "error", err)
 			return os.RemoveAll(a.Dir)
 		}

@@ -27,6 +27,8 @@ const (
 	// orphanPatience is how long the plugins of a daemon that died are waited for.
 	orphanPatience = 30 * time.Second
 	pluginTimeout  = 3 * time.Minute
+	// pluginGrace lets a plugin that is no longer wanted finish: half a lease may never be freed.
+	pluginGrace = 10 * time.Second
 )
 
 // plugins runs one attachment's plugins. They inherit a lock, which they keep if
@@ -69,10 +71,14 @@ func (*plugins) FindInPath(plugin string, paths []string) (string, error) {
 // ExecPlugin implements invoke.Exec.
 func (p *plugins) ExecPlugin(ctx context.Context, program string, input []byte, env []string) ([]byte, error) {
 	defer crashpoint.Around(crashpoint.RunPlugin)()
-	ctx, cancel := context.WithTimeout(ctx, pluginTimeout)
-	defer cancel()
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	running, kill := context.WithTimeout(context.WithoutCancel(ctx), pluginTimeout)
+	defer kill()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(pluginGrace, kill) })()
 	var stdout, stderr bytes.Buffer
-	command := exec.CommandContext(ctx, program)
+	command := exec.CommandContext(running, program)
 	command.Stdin, command.Stdout, command.Stderr = bytes.NewReader(input), &stdout, &stderr
 	command.Env, command.ExtraFiles = env, []*os.File{p.lock}
 	command.SysProcAttr, command.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
@@ -85,5 +91,5 @@ func (p *plugins) ExecPlugin(ctx context.Context, program string, input []byte, 
 	if json.Unmarshal(stdout.Bytes(), &refusal) == nil && refusal.Msg != "" {
 		return nil, &refusal
 	}
-	return nil, fmt.Errorf("%w: %.500s", cmp.Or(ctx.Err(), err), bytes.TrimSpace(stderr.Bytes()))
+	return nil, fmt.Errorf("%w: %.500s", cmp.Or(ctx.Err(), running.Err(), err), bytes.TrimSpace(stderr.Bytes()))
 }
