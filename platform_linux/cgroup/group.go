@@ -186,18 +186,21 @@ func (g Group) signalMembers(pids []int, signal unix.Signal) error {
 // Kill ends every process of the group, and returns when it is empty. Nothing
 // can run in the group afterwards.
 func (g Group) Kill(ctx context.Context) error {
-	const maxPause = 100 * time.Millisecond
+	const thawAfter, maxPause = 8 * time.Millisecond, 100 * time.Millisecond
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
 		pids, err := g.Procs()
 		if len(pids) == 0 {
 			return err
 		}
 		if !g.Unified || Write(g.Memory, "cgroup.kill", "1") != nil {
-			// With forks refused, no process can outrun the signals. Unlike
-			// freezing, this needs no undoing if we die here.
-			_ = Write(g.Pids, "pids.max", "0")
 			if err := g.Signal(unix.SIGKILL); err != nil {
 				return err
+			}
+			// With forks refused, no process can outrun the next signals. Before the first, a refusal
+			// could end the task with a status of its own. Unlike freezing, this needs no undoing if we die.
+			_ = Write(g.Pids, "pids.max", "0")
+			if pause >= thawAfter {
+				g.Thaw()
 			}
 		}
 		select {
@@ -205,6 +208,14 @@ func (g Group) Kill(ctx context.Context) error {
 			return fmt.Errorf("%d processes of %s have not ended on SIGKILL: %w", len(pids), g.Name, ctx.Err())
 		case <-time.After(pause):
 		}
+	}
+}
+
+// Thaw undoes the freezing that an OCI runtime leaves on v1 if it is killed
+// while it sets limits. Until then, not even SIGKILL ends a process.
+func (g Group) Thaw() {
+	if freezer, mounted := hostHierarchies()["freezer"]; mounted {
+		_ = walk(freezer.dir(Path(g.Name)), func(dir string) error { return Write(dir, "freezer.state", "THAWED") })
 	}
 }
 
