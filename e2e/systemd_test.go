@@ -17,6 +17,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"tasklet/api/client"
@@ -269,4 +270,23 @@ func TestSystemdOnlyAnUnusedSliceBecomesTheRoot(t *testing.T) {
 	require.Contains(t, string(output), "not tasklet's")
 	require.Equal(t, "active", systemctl(t, "is-active", "stranger.service"))
 	systemctl(t, "stop", "stranger.service")
+}
+
+// A new keeper exits if its daemon dies. Should that be as its scope is made, systemd never sees the scope empty.
+func TestTheScopeOfAKeeperThatNeverArrivedIsRemoved(t *testing.T) {
+	n := newService(t)
+	zombie := exec.Command("true")
+	require.NoError(t, zombie.Start())
+	pid := strconv.Itoa(zombie.Process.Pid)
+	require.NoError(t, unix.Waitid(unix.P_PID, zombie.Process.Pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil))
+	scope := strings.TrimSuffix(n.CgroupRoot, ".slice") + "-keeper-" + pid + ".scope"
+	output, err := exec.Command("busctl", "call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
+		"StartTransientUnit", "ssa(sv)a(sa(sv))", scope, "replace", "2", "PIDs", "au", "1", pid, "Slice", "s", n.CgroupRoot, "0").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	n.until("systemd has made the scope", func() bool { return systemctl(t, "list-jobs", "--no-legend", scope) == "" })
+	require.NoError(t, zombie.Wait())
+
+	testbed.Kill(t, n.KeeperPID(t))
+	require.EqualValues(t, 3, n.wait(n.launch("a", "exit 3")).GetExitCode())
+	require.Empty(t, systemctl(t, "list-units", "--plain", "--no-legend", scope))
 }

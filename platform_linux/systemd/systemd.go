@@ -89,7 +89,7 @@ func (d *Driver) Foreign() bool {
 	children, _ := cgroup.Children(d.root.Home)
 	for _, child := range children {
 		parent := strings.TrimSuffix(strings.TrimPrefix(child, d.stem+"-"), sliceSuffix)
-		if !runtime.ID(parent).Valid() && parent != noParent && !strings.HasPrefix(child, d.stem+"-keeper-") {
+		if !runtime.ID(parent).Valid() && parent != noParent && !d.isKeeperScope(child) {
 			return true
 		}
 	}
@@ -225,6 +225,8 @@ func (d *Driver) primeMigration(keeper int) {
 
 func (d *Driver) keeperScope(pid int) string { return fmt.Sprintf("%s-keeper-%d.scope", d.stem, pid) }
 
+func (d *Driver) isKeeperScope(name string) bool { return strings.HasPrefix(name, d.stem+"-keeper-") }
+
 // label is for systemd-cgls, which shows a cgroup's attributes but no description.
 func (d *Driver) label(workload, description string) {
 	_ = unix.Setxattr(d.root.Below(workload).Home, "user.description", []byte(description), 0)
@@ -270,9 +272,26 @@ func (d *Driver) removeSlice(ctx context.Context, name string) error {
 
 // PlaceKeeper implements driver.Driver.
 func (d *Driver) PlaceKeeper(ctx context.Context, pid int) error {
+	defer d.stopEmptyKeeperScopes(ctx, pid)
 	return d.bus.start(ctx, pid,
 		unit{Name: d.keeperScope(pid), Properties: standing("tasklet's keeper, the parent of its tasks")},
 		unit{Name: d.stem + sliceSuffix, Properties: standing("tasklet's tasks")})
+}
+
+// stopEmptyKeeperScopes is for a keeper that exited as its scope was made: systemd would keep that for good.
+func (d *Driver) stopEmptyKeeperScopes(ctx context.Context, keeper int) {
+	children, _ := cgroup.Children(d.root.Home)
+	for _, child := range children {
+		if !d.isKeeperScope(child) || child == d.keeperScope(keeper) {
+			continue
+		}
+		if pids, err := d.root.Group.Child(child).Procs(); err != nil || len(pids) > 0 {
+			continue
+		}
+		if err := d.bus.stop(ctx, child); err != nil {
+			slog.Warn("cannot remove a former keeper's scope", "error", err)
+		}
+	}
 }
 
 // Purge implements driver.Driver.
