@@ -35,6 +35,8 @@ type Node struct {
 	Slots int
 	// KeepsStatus is true from Linux 6.15, where a status outlives the keeper.
 	KeepsStatus bool
+	// DropsOOMCount is true for systemd on cgroup v1, where a container's count goes with its scope.
+	DropsOOMCount bool
 }
 
 // Report is the verdict, with how much it rests on.

@@ -52,6 +52,13 @@ func lostAfter(at int, fault Fault) []Event {
 	return slices.Insert(edited(atEnd, func(e *Event) { e.Status = lost }), at, Event{Kind: Began, Fault: fault}, Event{Kind: Healed, Fault: fault})
 }
 
+func numbered(events []Event) []Event {
+	for i := range events {
+		events[i].line = i + 1
+	}
+	return events
+}
+
 func TestVerdicts(t *testing.T) {
 	for name, c := range map[string]struct {
 		events []Event
@@ -81,13 +88,37 @@ func TestVerdicts(t *testing.T) {
 		"a mount is left":                {edited(atCensus, func(e *Event) { e.Counts["mount"]++ }), NoLeak},
 		"nobody counted":                 {good()[:atCensus], NoLeak},
 	} {
-		for i := range c.events {
-			c.events[i].line = i + 1
-		}
-		violations := Check(c.events, Node{Slots: 2, KeepsStatus: true}).Violations
+		violations := Check(numbered(c.events), Node{Slots: 2, KeepsStatus: true}).Violations
 		require.Equal(t, c.broken == "", len(violations) == 0, "%s: %v", name, violations)
 		for _, violation := range violations {
 			require.Equal(t, c.broken, violation.Claim, "%s: %v", name, violation)
 		}
+	}
+}
+
+func TestAnOOMMayBeMissedOnlyWhereAndWhenItsCountIsDropped(t *testing.T) {
+	plainKill := func(meanwhile ...Event) []Event {
+		return slices.Concat(
+			[]Event{{Kind: Census}, {Kind: Asked, Task: "t", Plan: Plan{Fate: Overeats, CRI: true}}, {Kind: Ran, Task: "t"}},
+			meanwhile,
+			[]Event{
+				{Kind: Ending, Task: "t"},
+				{Kind: Seen, Task: "t", Status: Status{State: pb.TaskState_TASK_FAILED, Code: NoCode, Signal: sigkill}},
+				{Kind: Census},
+			})
+	}
+	watched := Event{Kind: Seen, Task: "t", Status: running}
+	for name, c := range map[string]struct {
+		events         []Event
+		drops, excused bool
+	}{
+		"at its start":           {plainKill(), true, true},
+		"with the keeper dead":   {plainKill(watched, Event{Kind: Began, Fault: KillKeeper}), true, true},
+		"with the daemon dead":   {plainKill(watched, Event{Kind: Began, Fault: KillDaemon}), true, false},
+		"later":                  {plainKill(watched), true, false},
+		"where the count stands": {plainKill(), false, false},
+	} {
+		violations := Check(numbered(c.events), Node{DropsOOMCount: c.drops}).Violations
+		require.Equal(t, c.excused, len(violations) == 0, "%s: %v", name, violations)
 	}
 }

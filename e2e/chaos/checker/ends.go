@@ -100,6 +100,9 @@ func (j *judge) untrue(t *task, end Event) string {
 		asked && (s.Signal == sigterm || s.Signal == sigkill),
 		t.struck(RemoveCgroup) && s.Signal == sigkill:
 		return ""
+	case ownDoing && t.Fate == Overeats && s.Signal == sigkill && j.mayMissOOM(t, end):
+		j.Excused["OOM shown as SIGKILL"]++
+		return ""
 	}
 	return "that is not how it ended"
 }
@@ -149,6 +152,14 @@ func (j *judge) mayLoseStatus(t *task, end Event) bool {
 		until = end.line
 	}
 	return j.during(from, end.line, KillBoth, Reboot) || j.during(from, until, KillKeeper)
+}
+
+// mayMissOOM is true of a container whose count goes with it, if its launch was not over or the keeper was away.
+func (j *judge) mayMissOOM(t *task, end Event) bool {
+	launched := slices.ContainsFunc(t.all(Seen), func(e Event) bool {
+		return e.Status.State == pb.TaskState_TASK_RUNNING && e.line < t.first(Ending)
+	})
+	return t.CRI && j.DropsOOMCount && (!launched || j.during(t.first(Asked), end.line, KillKeeper, KillBoth, StopKeeper))
 }
 
 // checkOutput knows that a task prints its name between its first act and its last.
