@@ -66,10 +66,10 @@ e2e-systemd: test-programs
 e2e-cri: test-programs
 	$(PRIVATE) .cache/$(CONTAINER_TESTS)
 	LAB_CGROUP=v1 TASKLET_TEST_OCI=crun $(PRIVATE) .cache/$(CONTAINER_TESTS) -test.skip Critest
-	TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd $(CONTAINER_TESTS) -test.skip 'Critest|PowerLoss'
+	TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd $(CONTAINER_TESTS) -test.skip Critest
 
 e2e-cri-vm: test-programs
-	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) \
+	LAB_TIMEOUT=7200 LAB_MEMORY=4096 TOOLS=cri $(GUEST) vm env TASKLET_TEST_VM=1 TASKLET_TEST_DRIVER=$(or $(DRIVER),systemd) \
 		TASKLET_TEST_FOCUS='$(FOCUS)' $(CONTAINER_TESTS)
 
 e2e-kube: test-programs
@@ -89,11 +89,11 @@ e2e-kind:
 
 e2e-windows: windows-programs
 	hack/testbed/wine-run.sh .cache/windows windows.test.exe -test.v -test.parallel 3 -test.run '$(RUN)'
-	$(foreach library,disk fetcher,hack/testbed/wine-run.sh .cache/windows $(library).test.exe -test.run '$(RUN)' &&) :
+	$(foreach library,files fetcher,hack/testbed/wine-run.sh .cache/windows $(library).test.exe -test.run '$(RUN)' &&) :
 
 windows-programs:
 	GOOS=windows $(GO_STATIC) build -trimpath -o .cache/windows/ ./cmd/...
-	GOOS=windows $(GO_STATIC) test -c -trimpath -o .cache/windows/ ./e2e/windows ./runtime/disk ./runtime/fetcher
+	GOOS=windows $(GO_STATIC) test -c -trimpath -o .cache/windows/ ./e2e/windows ./platform_windows/files ./runtime/fetcher
 
 e2e-vm: test-programs
 	LAB_TIMEOUT=7200 LAB_MEMORY=4096 $(GUEST) vm env RUN='$(RUN)' ./suite.sh $(or $(DRIVERS),cgroupfs systemd)
@@ -102,8 +102,8 @@ e2e-vm: test-programs
 CHAOS_FLAGS = -test.v -test.timeout 0
 CHAOS_cgroupfs = LAB_TIMEOUT=7200 $(PRIVATE) env TASKLET_TEST_BIN=$(CURDIR)/.cache/tests/crashpoints \
 	.cache/tests/chaos.test $(CHAOS_FLAGS) -evidence $(CURDIR)/.cache/chaos
-CHAOS_systemd = LAB_TIMEOUT=7200 TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd TASKLET_TEST_BIN=/opt/tests/crashpoints \
-	tests/chaos.test $(CHAOS_FLAGS)
+CHAOS_systemd = LAB_TIMEOUT=7200 LAB_KEEP=.cache/chaos TOOLS=cri $(GUEST) ns env TASKLET_TEST_DRIVER=systemd TASKLET_TEST_BIN=/opt/tests/crashpoints \
+	tests/chaos.test $(CHAOS_FLAGS) -evidence /lab/keep
 
 chaos: chaos-programs
 	$(CHAOS_$(or $(DRIVER),cgroupfs)) -test.run Campaign \

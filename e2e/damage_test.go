@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -20,18 +21,24 @@ import (
 	"tasklet/server/model"
 )
 
+var recordParts = []record.Key{"header", "spec.0", "notes", "process", "outcome", "all"}
+
+func (n node) damage(task *pb.Task, part record.Key) {
+	if part == "all" {
+		require.NoError(n.t, os.Remove(n.recordDir(task)))
+	} else {
+		require.NoError(n.t, n.Records().Put(runtime.ID(task.GetIncarnation()), part, nil))
+	}
+}
+
 func TestADamagedRecordHarmsOnlyItsTask(t *testing.T) {
-	for _, part := range []record.Key{"header", "spec.0", "notes", "process", "outcome", "all"} {
+	for _, part := range recordParts {
 		t.Run(string(part), func(t *testing.T) {
 			n := newCgroupNode(t)
 			n.register("f", partitionAware)
 			healthy, victim := n.launch("healthy", forever), n.launch("victim", forever, in("f"))
 			n.killBoth()
-			if part == "all" {
-				require.NoError(t, os.Remove(n.recordDir(victim)))
-			} else {
-				require.NoError(t, n.Records().Put(runtime.ID(victim.GetIncarnation()), part, nil))
-			}
+			n.damage(victim, part)
 			n.Start()
 
 			require.Equal(t, running, n.state(healthy))
@@ -52,6 +59,22 @@ func TestADamagedRecordHarmsOnlyItsTask(t *testing.T) {
 			}
 			require.False(t, testbed.Alive(int(victim.GetPid())))
 			require.NoError(t, n.teardown("f"))
+			n.awaitClean()
+		})
+	}
+}
+
+func TestAKillOfADamagedTaskOutlivesTheDaemon(t *testing.T) {
+	for _, part := range recordParts {
+		t.Run(string(part), func(t *testing.T) {
+			n := newCgroupNode(t)
+			victim := n.launch("victim", stubborn+forever)
+			n.awaitOutput(victim, "ready")
+			n.damage(victim, part)
+			n.kill(victim, graceOf(500*time.Millisecond))
+			n.KillDaemon()
+			n.Start()
+			n.until("the task is killed", func() bool { return !testbed.Alive(int(victim.GetPid())) })
 			n.awaitClean()
 		})
 	}

@@ -19,6 +19,7 @@ import (
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/record"
 )
 
 func member(id, script string, options ...option) *pb.TaskSpec {
@@ -72,6 +73,15 @@ func TestAGroupIsAdmittedAllOrNothing(t *testing.T) {
 }
 
 func TestAGroupThatACrashCutShortNeverRuns(t *testing.T) {
+	requireCutShortGroupIsDiscarded(t, nil)
+}
+
+func TestAGroupWhoseRemovalASecondCrashCutShortIsStillRemoved(t *testing.T) {
+	requireCutShortGroupIsDiscarded(t, &runtime.Outcome{FinishedAt: time.Now(), NotStarted: "removed before it started"})
+}
+
+// requireCutShortGroupIsDiscarded leaves one record of two, with that outcome if any.
+func requireCutShortGroupIsDiscarded(t *testing.T, outcome *runtime.Outcome) {
 	n := newCgroupNode(t)
 	trace := filepath.Join(n.Dir, "ran")
 	req := groupOf("", member("a", "echo a >>"+trace), member("b", "echo b >>"+trace))
@@ -84,6 +94,9 @@ func TestAGroupThatACrashCutShortNeverRuns(t *testing.T) {
 	require.NoError(t, n.Records().Remove(runtime.ID(tasks[1].GetIncarnation())))
 	require.NoError(t, unix.Removexattr(n.recordDir(tasks[0]), "trusted.tasklet.process"))
 	require.NoError(t, unix.Removexattr(n.recordDir(tasks[0]), "trusted.tasklet.outcome"))
+	if outcome != nil {
+		require.NoError(t, record.Book{Store: n.Records()}.SetOutcome(runtime.ID(tasks[0].GetIncarnation()), *outcome))
+	}
 	require.NoError(t, errors.Join(os.Remove(trace), os.RemoveAll(n.DataDir+"/history")))
 
 	n.Start()

@@ -13,7 +13,7 @@ import (
 func TestDraftsThatACrashLeftAreRemoved(t *testing.T) {
 	n := newNode(t)
 	n.KillDaemon()
-	drafts := []string{".tmp-node.json123", "frameworks/.tmp-0a.json123", "images/index/.tmp-0a.json123"}
+	drafts := []string{".tmp-node.json123", "frameworks/.tmp-0a.json123", "history/.tmp-0a.json", "images/index/.tmp-0a.json123"}
 	for _, draft := range drafts {
 		require.NoError(t, os.MkdirAll(filepath.Join(n.DataDir, filepath.Dir(draft)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(n.DataDir, draft), []byte("{"), 0o600))

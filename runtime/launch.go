@@ -115,6 +115,23 @@ type SharedVolume struct {
 // Source is a volume's folder.
 func (g Group) Source(v SharedVolume) string { return filepath.Join(g.Dir, v.Name) }
 
+// SandboxMounts gives a container its sandbox at path, and its group's volumes.
+func (l Launch) SandboxMounts(path string) (mounts []Mount) {
+	if l.Sandbox != "" {
+		mounts = append(mounts, Mount{Source: l.Sandbox, Target: path})
+	}
+	if l.Group == nil {
+		return mounts
+	}
+	for _, volume := range l.Group.Volumes {
+		mounts = append(mounts, Mount{Source: l.Group.Source(volume), Target: filepath.Join(path, volume.Name)})
+		if volume.Target != "" {
+			mounts = append(mounts, Mount{Source: l.Group.Source(volume), Target: volume.Target})
+		}
+	}
+	return mounts
+}
+
 // Limits are a workload's shares and caps. Zero means none.
 type Limits struct {
 	MilliCPURequest    int64

@@ -120,11 +120,21 @@ func (p Progress) Phase() Phase {
 	}
 }
 
+// Begun reports whether more has happened to a unit than its creation and Release.
+func (p Progress) Begun() bool {
+	return p.Phase() != Created && (p.Outcome == nil || p.Outcome.NotStarted != ReleasedUnstarted)
+}
+
+// ReleasedUnstarted is the NotStarted that Release stores, so it may not change.
+const ReleasedUnstarted = "removed before it started"
+
 // Outcome is how a unit ended. It is stored, once, in this form.
 type Outcome struct {
 	FinishedAt time.Time `json:"finishedAt"`
 	// NotStarted says why the process never ran.
 	NotStarted string `json:"notStarted,omitempty"`
+	// Interrupted says why its launch failed when it may have begun to run.
+	Interrupted string `json:"interrupted,omitempty"`
 	// Exit is nil if the process never ran or its status could not be had.
 	Exit *Exit `json:"exit,omitempty"`
 	OOM  *OOM  `json:"oom,omitempty"`

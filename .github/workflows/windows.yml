@@ -16,4 +16,4 @@ jobs:
         with:
           go-version-file: go.mod
       - run: go build -o bin/ ./cmd/...
-      - run: go test -count=1 -v -timeout 30m ./platform_windows/... ./e2e/windows ./runtime/disk ./runtime/fetcher
+      - run: go test -count=1 -v -timeout 30m ./platform_windows/... ./e2e/windows ./runtime/fetcher

@@ -103,6 +103,7 @@ func serve(ctx context.Context, rt platform, config config, shown map[string]str
 		Containers:   rt,
 		Images:       rt.Images(),
 		Fetcher:      fetcher.New(config.fetcher),
+		Disk:         hostDisk,
 		DataDir:      config.DataDir,
 		DiskInterval: config.diskInterval,
 		GCInterval:   config.gcInterval,

@@ -13,6 +13,7 @@ import (
 
 	"tasklet/platform_linux/backend"
 	"tasklet/platform_linux/cni"
+	"tasklet/platform_linux/files"
 	"tasklet/platform_linux/socket"
 	"tasklet/platform_linux/systemd"
 )
@@ -21,6 +22,8 @@ var defaults = hostDefaults{
 	socket: "tasklet.sock in the run folder", keeper: "tasklet-keeper",
 	runDir: "/run/tasklet", dataDir: "/var/lib/tasklet", configDir: "/etc/tasklet",
 }
+
+var hostDisk = files.Disk
 
 func openPlatform(ctx context.Context, c config) (platform, error) {
 	syscall.Umask(0o022) // tasks must be able to reach their sandboxes

@@ -15,6 +15,7 @@ import (
 
 	"tasklet/api/client"
 	"tasklet/platform_windows/backend"
+	"tasklet/platform_windows/files"
 	"tasklet/platform_windows/object"
 	"tasklet/platform_windows/pipe"
 	"tasklet/platform_windows/service"
@@ -28,6 +29,8 @@ var defaults = hostDefaults{
 	dataDir:   filepath.Join(os.Getenv("ProgramData"), "tasklet"),
 	configDir: filepath.Join(os.Getenv("ProgramFiles"), "tasklet"),
 }
+
+var hostDisk = files.Disk
 
 func openPlatform(ctx context.Context, c config) (platform, error) {
 	if c.CgroupDriver != "auto" || c.OCIRuntime != "" || len(c.handlers) > 0 {

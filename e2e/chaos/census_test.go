@@ -40,9 +40,11 @@ func (w *world) census() map[string]int {
 			}
 		}
 	}
+	// systemd puts the live keeper's scope in these hierarchies once a container beside it needs them.
+	keeperBySiblings := regexp.MustCompile(fmt.Sprintf(`^/sys/fs/cgroup/(blkio|devices)/.*-keeper-%d\.scope$`, w.keeper))
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
 		// The OCI runtime makes the root again in hierarchies that tasklet does not use.
-		if err == nil && entry.IsDir() && entry.Name() != w.CgroupRoot && strings.Contains(path, "tasklet") {
+		if err == nil && entry.IsDir() && entry.Name() != w.CgroupRoot && strings.Contains(path, "tasklet") && !keeperBySiblings.MatchString(path) {
 			add("cgroup", path)
 		}
 		return nil
@@ -54,7 +56,7 @@ func (w *world) census() map[string]int {
 			add("unit", strings.Fields(line)[0])
 		}
 	}
-	for _, thing := range append(w.Leftovers(), podbed.Glob(w.DataDir+"/images/tmp/*", w.DataDir+"/images/layers/*", w.DataDir+"/history/*/*/*.tmp",
+	for _, thing := range append(w.Leftovers(), podbed.Glob(w.DataDir+"/images/tmp/*", w.DataDir+"/images/layers/*",
 		w.DataDir+"/.tmp-*", w.DataDir+"/*/.tmp-*", w.DataDir+"/*/index/.tmp-*", w.DataDir+"/*/*.partial", w.RunDir+"/*/consoles/*")...) {
 		add("leftover", thing)
 	}

@@ -75,6 +75,7 @@ func (p *pod) remove() {
 type container struct {
 	*pod
 	name, id string
+	request  *cri.CreateContainerRequest
 }
 
 // create returns nil if a reboot came between, or the image was gone.
@@ -90,8 +91,8 @@ func (p *pod) create(s script) *container {
 		},
 	}
 	p.log(checker.Event{Kind: checker.Asked, Task: c.name, Plan: s.Plan})
-	request := &cri.CreateContainerRequest{PodSandboxId: p.id, Config: config, SandboxConfig: p.config}
-	made, err := insist(p.ctx, p.world, c.name, p.pods.CreateContainer, request, codes.NotFound, codes.FailedPrecondition, codes.AlreadyExists)
+	c.request = &cri.CreateContainerRequest{PodSandboxId: p.id, Config: config, SandboxConfig: p.config}
+	made, err := insist(p.ctx, p.world, c.name, p.pods.CreateContainer, c.request, codes.NotFound, codes.FailedPrecondition, codes.AlreadyExists)
 	if status.Code(err) == codes.NotFound { // the image was removed or damaged
 		p.pull(p.Busybox)
 	}

@@ -197,7 +197,9 @@ func (w *world) judge() checker.Report {
 	defer file.Close()
 	events, err := checker.Read(file)
 	require.NoError(w.t, err)
-	return checker.Check(events, checker.Node{Slots: slots, KeepsStatus: testbed.StatusOutlivesParent()})
+	return checker.Check(events, checker.Node{
+		Slots: slots, KeepsStatus: testbed.StatusOutlivesParent(), DropsOOMCount: w.Driver == "systemd" && !w.Workloads.Unified,
+	})
 }
 
 func requireNoViolation(t *testing.T, report checker.Report) {
@@ -215,9 +217,10 @@ func (w *world) keepEvidence() {
 	}
 	history, err := os.ReadFile(w.history.Name())
 	require.NoError(w.t, err)
-	require.NoError(w.t, os.MkdirAll(*evidence, 0o755))
+	dir := filepath.Join(*evidence, w.t.Name())
+	require.NoError(w.t, os.MkdirAll(dir, 0o755))
 	for name, text := range map[string]string{"history": string(history), "taskletd.log": w.Log(), "keeper.log": w.keeperLog()} {
-		require.NoError(w.t, os.WriteFile(filepath.Join(*evidence, name), []byte(text), 0o644))
+		require.NoError(w.t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
 	}
-	w.t.Logf("the history and the logs are in %s", *evidence)
+	w.t.Logf("the history and the logs are in %s", dir)
 }

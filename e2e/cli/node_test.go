@@ -10,12 +10,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"tasklet/e2e/testbed"
+	"tasklet/runtime/conformance/transcript"
 )
 
 func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }
@@ -125,29 +125,12 @@ func (n node) gate(name string) string {
 	return "until [ -e " + filepath.Join(n.Dir, name) + " ]; do sleep 0.02; done; "
 }
 
-type output struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (o *output) Write(data []byte) (int, error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.Write(data)
-}
-
-func (o *output) String() string {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.text.String()
-}
-
 // process is a taskctl that is running.
 type process struct {
 	*exec.Cmd
 	t              *testing.T
 	input          io.WriteCloser
-	stdout, stderr output
+	stdout, stderr transcript.Buffer
 }
 
 func (n node) begin(args ...string) *process {

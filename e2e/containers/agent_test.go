@@ -152,6 +152,17 @@ func TestTheTaskAPIReachesIntoACRIContainer(t *testing.T) {
 	require.Equal(t, "typed\n", output.String())
 }
 
+func TestAPullCountsAsAUse(t *testing.T) {
+	n := newNode(t).start()
+	n.pull(n.busybox)
+	file := podbed.Glob(n.DataDir + "/images/index/*.json")[0]
+	require.NoError(t, os.Chtimes(file, time.Time{}, time.Now().Add(-48*time.Hour)))
+	n.pull(n.busybox)
+	info, err := os.Stat(file)
+	require.NoError(t, err)
+	require.WithinDuration(t, time.Now(), info.ModTime(), time.Hour)
+}
+
 func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 	n := newNode(t, "--gc-delay", "1h", "--gc-interval", "20ms").start()
 	unused := n.registry.Push("unused", registry.Image(t, v1.Config{}, registry.Layer(t, []registry.File{registry.Text("file", "text")})))

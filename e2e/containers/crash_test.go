@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
@@ -26,6 +28,7 @@ import (
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
+	"tasklet/platform_linux/cgroup"
 	"tasklet/runtime"
 )
 
@@ -151,6 +154,58 @@ func TestAnExitThatNobodySawIsUnknown(t *testing.T) {
 	end := c.awaitExit()
 	require.Equal(t, "ExitStatusUnknown", end.GetReason())
 	require.EqualValues(t, 255, end.GetExitCode())
+}
+
+// freezable is a container that can be frozen as runc does, with systemd on cgroup v1, while it sets its limits.
+func freezable(t *testing.T) (c container, state string, freeze func()) {
+	if !cgroup.Mounted("freezer") {
+		t.Skip("needs the freezer of cgroup v1")
+	}
+	c = newNode(t).start().runPod(onHost).run("exec sleep 3600")
+	own := regexp.MustCompile(`:freezer:(.*)`).FindStringSubmatch(read(t, fmt.Sprintf("/proc/%d/cgroup", c.pid())))[1]
+	require.Contains(t, own, c.id)
+	state = filepath.Join("/sys/fs/cgroup/freezer", own, "freezer.state")
+	t.Cleanup(func() { thaw(state) })
+	return c, state, func() {
+		testbed.Eventually(t, "it is frozen", func() bool { return read(t, write(t, state, "FROZEN")) == "FROZEN\n" })
+	}
+}
+
+func thaw(state string) { _ = cgroup.Write(filepath.Dir(state), filepath.Base(state), "THAWED") }
+
+func TestAnExecWaitsOutAnUpdateOfTheLimits(t *testing.T) {
+	if testbed.Driver() != "systemd" {
+		t.Skip("needs the systemd driver")
+	}
+	c, state, freeze := freezable(t)
+	freeze()
+	defer time.AfterFunc(time.Second, func() { thaw(state) }).Stop()
+	require.Equal(t, "hi\n", c.sh("echo hi"))
+}
+
+func TestAContainerThatWasLeftFrozenCanBeUpdatedAndKilled(t *testing.T) {
+	c, state, freeze := freezable(t)
+	n := c.node
+	freeze()
+	_, err := n.UpdateContainerResources(n.Ctx, &cri.UpdateContainerResourcesRequest{ContainerId: c.id, Linux: &cri.LinuxContainerResources{CpuShares: 512}})
+	require.NoError(t, err)
+	assert.Equal(t, "THAWED\n", read(t, state))
+
+	freeze()
+	ctx, cancel := context.WithTimeout(n.Ctx, 30*time.Second)
+	defer cancel()
+	_, err = n.StopContainer(ctx, &cri.StopContainerRequest{ContainerId: c.id})
+	require.NoError(t, err)
+	require.EqualValues(t, 137, c.status().GetExitCode())
+}
+
+// The OCI runtime's scope fails if its process has died by the time that systemd starts it.
+func TestSystemdKeepsNoFailedScopeOfAContainer(t *testing.T) {
+	if testbed.Driver() != "systemd" {
+		t.Skip("needs the systemd driver")
+	}
+	c := newNode(t).start().runPod(onHost).run("exec sleep 3600")
+	require.Equal(t, "CollectMode=inactive-or-failed\n", succeeds(t, exec.Command("systemctl", "show", "-p", "CollectMode", "tasklet-"+c.id+".scope")))
 }
 
 func TestAnUpgradeLosesAndRepeatsNoOutput(t *testing.T) {
@@ -307,7 +362,7 @@ func TestAPluginThatOutlivesTheDaemonLeaksNoAddress(t *testing.T) {
 func TestAHungRuntimeCanBeStopped(t *testing.T) {
 	n := newNode(t)
 	g := n.newGate()
-	hung := write(t, n.Dir+"/hung", fmt.Sprintf("#!/bin/sh\ncase $* in *' run '*) touch %s/called; exec sleep 9999; esac\n", g))
+	hung := n.hungRuntime(string(g) + "/called")
 	n.Flags = append(n.Flags, "--runtime-handlers", " hung = "+hung+",")
 	n.start()
 	config := n.podConfig()

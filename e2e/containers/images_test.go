@@ -161,7 +161,7 @@ func TestDamagedDownloadsAreRefused(t *testing.T) {
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 	})
-	require.ErrorContains(t, n.tryPull(image, nil), "has sent nothing for 2s")
+	require.ErrorContains(t, n.tryPull(image, nil), "less than a byte a second for 2s")
 
 	// A layer must not get the name of another's content.
 	n.registry.Intercept(nil)
@@ -293,13 +293,13 @@ func TestImportsAndTheCommands(t *testing.T) {
 	succeeds(t, exec.Command("tar", "-C", string(folder), "-czf", n.Dir+"/oci.tgz", "."))
 	bars := begin(t, n.taskctl("import", "--name", "third", n.Dir+"/oci.tgz"), true)
 	bars.await("docker.io/library/third:latest")
-	require.Regexp(t, `(?s)archive .*done `, bars.text())
+	require.Regexp(t, `(?s)archive .*done `, bars.String())
 	for _, image := range []string{"first:2", "second", "third"} {
 		require.Equal(t, strings.TrimSuffix(image, ":2"), succeeds(t, n.taskctl("run", "--pull", "never", "--image", image, "cat", "/marker")))
 	}
 	bars = begin(t, n.taskctl("run", "--image", n.busybox, "echo", "pulled"), true)
 	bars.await("pulled")
-	require.Contains(t, bars.text(), "done ")
+	require.Contains(t, bars.String(), "done ")
 
 	succeeds(t, n.taskctl("rmi", "first:1", n.image("second").GetId()[7:19]))
 	require.Equal(t, []string{"docker.io/library/first:2"}, n.image("first:2").GetRepoTags())
@@ -314,10 +314,10 @@ func TestImportsAndTheCommands(t *testing.T) {
 // TestAnImageIsWholeOrAbsentAfterPowerLoss copies a mounted file system's disk,
 // which has only what the kernel has written back, at each step of a pull.
 func TestAnImageIsWholeOrAbsentAfterPowerLoss(t *testing.T) {
-	n := newNode(t)
-	if _, err := os.Stat("/dev/loop-control"); err != nil {
-		t.Skip("this test bed has no loop devices")
+	if os.Getenv("TASKLET_TEST_VM") == "" {
+		t.Skip("no namespace keeps loop devices and torn file systems from the host's kernel; `make e2e-cri-vm` runs this")
 	}
+	n := newNode(t)
 	disk := n.Dir + "/disk"
 	succeeds(t, exec.Command("mke2fs", "-q", "-t", "ext4", disk, "64M"))
 	mount := func(disk string) (unmount func()) {

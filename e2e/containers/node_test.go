@@ -19,6 +19,7 @@ import (
 	"tasklet/e2e/podbed"
 	"tasklet/e2e/registry"
 	"tasklet/e2e/testbed"
+	"tasklet/runtime/conformance/transcript"
 )
 
 func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }
@@ -255,17 +256,4 @@ func (n *node) taskctl(args ...string) *exec.Cmd {
 	return exec.CommandContext(n.Ctx, filepath.Join(n.Bin, "taskctl"), append([]string{"--endpoint", n.Socket}, args...)...)
 }
 
-// succeeds returns what a command printed.
-func succeeds(t testing.TB, command *exec.Cmd) string {
-	t.Helper()
-	output, err := command.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return string(output)
-}
-
-func fails(t testing.TB, command *exec.Cmd) string {
-	t.Helper()
-	output, err := command.CombinedOutput()
-	require.Error(t, err, "%s", output)
-	return string(output)
-}
+var succeeds, fails = transcript.Success, transcript.Failure

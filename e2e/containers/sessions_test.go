@@ -3,13 +3,11 @@
 package containers
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/creack/pty"
@@ -20,6 +18,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"tasklet/e2e/testbed"
+	"tasklet/runtime/conformance/transcript"
 )
 
 func withStdin(config *cri.ContainerConfig)    { config.Stdin = true }
@@ -32,20 +31,7 @@ type session struct {
 	input    io.WriteCloser
 	terminal *os.File
 
-	mu     sync.Mutex
-	output bytes.Buffer
-}
-
-func (s *session) Write(output []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.output.Write(output)
-}
-
-func (s *session) text() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.output.String()
+	transcript.Buffer
 }
 
 func begin(t testing.TB, command *exec.Cmd, terminal bool) *session {
@@ -81,8 +67,8 @@ func (s *session) send(text string) {
 
 func (s *session) await(text string) {
 	s.t.Helper()
-	defer func() { require.Contains(s.t, s.text(), text) }()
-	testbed.Eventually(s.t, "the client shows "+text, func() bool { return strings.Contains(s.text(), text) })
+	defer func() { require.Contains(s.t, s.String(), text) }()
+	testbed.Eventually(s.t, "the client shows "+text, func() bool { return strings.Contains(s.String(), text) })
 }
 
 const reportSize = "while :; do stty size; sleep 0.1; done"
@@ -118,7 +104,7 @@ func TestInputEndsOnlyWithStdinOnce(t *testing.T) {
 		client.await("no line end")
 		require.NoError(t, client.input.Close())
 		require.NoError(t, client.command.Wait())
-		require.Equal(t, c == once, strings.HasSuffix(client.text(), "end"+"end\n"), client.text())
+		require.Equal(t, c == once, strings.HasSuffix(client.String(), "end"+"end\n"), client.String())
 	}
 	require.Zero(t, once.awaitExit().GetExitCode())
 	require.Equal(t, cri.ContainerState_CONTAINER_RUNNING, open.status().GetState())

@@ -27,10 +27,15 @@ type crowd struct {
 	called     string
 }
 
+// hungRuntime is an OCI runtime that makes the file called, and starts nothing.
+func (n *node) hungRuntime(called string) string {
+	return write(n.t, n.Dir+"/hung", fmt.Sprintf("#!/bin/sh\ncase $* in *' run '*) touch %s; exec sleep 9999; esac\n", called))
+}
+
 func newCrowd(tb testing.TB, size int) *crowd {
 	n := newNode(tb)
 	c := &crowd{node: n, called: n.Dir + "/called"}
-	hung := write(tb, n.Dir+"/hung", fmt.Sprintf("#!/bin/sh\ncase $* in *' run '*) touch %s; exec sleep 9999; esac\n", c.called))
+	hung := n.hungRuntime(c.called)
 	n.Flags = append(n.Flags, "--runtime-handlers", "hung="+hung)
 	n.start()
 	for i := range size {

@@ -75,7 +75,7 @@ func TestAFrameworkThatNeverReturnsIsTornDown(t *testing.T) {
 	hasty := c.subscribe(`failover_timeout: 0`)
 	hasty.start(n, "job", forever)
 	c.Kill()
-	c.Flags = append(c.Flags, "--recovery-timeout", "500ms")
+	c.Flags = append(c.Flags, "--recovery-timeout", "0.5secs")
 	c.Start()
 	n.awaitRidOf(hasty)
 	require.Equal(t, pb.TaskState_TASK_RUNNING, n.task(patient, "job").GetStatus().GetState())

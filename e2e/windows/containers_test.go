@@ -29,6 +29,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/registry"
 	"tasklet/platform_windows/backend"
+	"tasklet/platform_windows/files"
 	"tasklet/platform_windows/hcs"
 	"tasklet/platform_windows/section"
 	"tasklet/runtime"
@@ -71,7 +72,7 @@ func newFakeNode(t *testing.T) *fakeNode {
 func (n *fakeNode) start() {
 	var err error
 	n.rt = n.open()
-	n.agent, err = agent.Open(n.ctx, agent.Config{Runtime: n.rt, DataDir: n.dir + `\data`, LaunchCRI: cri.Launch, Fetcher: fetcher.New(fetcher.Options{CacheDir: n.dir + `\cache`})})
+	n.agent, err = agent.Open(n.ctx, agent.Config{Runtime: n.rt, Disk: files.Disk, DataDir: n.dir + `\data`, LaunchCRI: cri.Launch, Fetcher: fetcher.New(fetcher.Options{CacheDir: n.dir + `\cache`})})
 	require.NoError(n.t, err)
 	n.Service = cri.New(cri.Config{Agent: n.agent, Runtime: n.rt, Images: n.rt.Images()})
 }

@@ -30,6 +30,7 @@ import (
 	"tasklet/platform_windows/process"
 	"tasklet/platform_windows/watcher"
 	"tasklet/runtime/conformance"
+	"tasklet/runtime/conformance/transcript"
 )
 
 const (
@@ -192,19 +193,7 @@ func (n *node) taskctl(args ...string) *exec.Cmd {
 	return exec.CommandContext(n.ctx, filepath.Join(bin, "taskctl.exe"), append([]string{"--endpoint", n.pipe}, args...)...)
 }
 
-func succeeds(t testing.TB, command *exec.Cmd) string {
-	t.Helper()
-	output, err := command.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return string(output)
-}
-
-func fails(t testing.TB, command *exec.Cmd) string {
-	t.Helper()
-	output, err := command.CombinedOutput()
-	require.Error(t, err, "%s", output)
-	return string(output)
-}
+var succeeds, fails = transcript.Success, transcript.Failure
 
 func (n *node) start() *node {
 	n.t.Helper()

@@ -3,11 +3,13 @@
 package windows
 
 import (
+	"context"
 	"io"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -216,4 +218,25 @@ func TestRotationNeedsNeitherDaemonNorKeeper(t *testing.T) {
 	require.Positive(t, n.stats(task).GetProcesses(), "a task outlives its supervisor")
 	require.NoError(t, n.signal(task, "KILL"))
 	require.EqualValues(t, 137, n.wait(task).GetExitCode())
+}
+
+// A process is made suspended and then resumed. One that is left between the two keeps
+// its program locked for good, which the node's clean-up finds.
+func TestAKillWhileASignalIsSentLeavesNoProcess(t *testing.T) {
+	n := newNode(t).start()
+	task := n.launch("", puppet("host", "trap -1", "say ready", "sleep"))
+	awaitText(t, stdout(task), "ready")
+	for delay := range 8 {
+		var sending sync.WaitGroup
+		ctx, cancel := context.WithCancel(n.ctx)
+		for range 4 {
+			sending.Go(func() { _, _ = n.SignalTask(ctx, &pb.SignalTaskRequest{Task: client.Ref(task), Signal: "INT"}) })
+		}
+		time.Sleep(time.Duration(delay) * 5 * time.Millisecond)
+		n.killDaemon()
+		cancel()
+		sending.Wait()
+		n.start()
+	}
+	require.NoError(t, n.signal(task, "INT"))
 }

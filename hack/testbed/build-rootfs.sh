@@ -15,7 +15,7 @@ mirror=$(apt-get indextargets --format '$(REPO_URI)' "Release: $suite" 'Componen
 [ -n "$mirror" ] || { echo "apt knows no mirror for $suite; run apt-get update" >&2; exit 1; }
 
 packages=systemd,systemd-sysv,dbus,udev,kmod,procps,attr,iproute2,busybox-static
-packages+=,runc,containernetworking-plugins,iptables,apparmor,sudo,openssl
+packages+=,runc,containernetworking-plugins,iptables,apparmor,sudo,openssl,e2fsprogs
 packages+=${EXTRA_PACKAGES:+,$EXTRA_PACKAGES}
 mmdebstrap --mode=root --variant=essential --include="$packages" \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \

@@ -40,6 +40,20 @@ type stamp struct {
 
 const stampKey record.Key = "stamp"
 
+func stampOf(config Config) stamp {
+	return stamp{Version: 1, Driver: config.Driver, RunDir: config.RunDir, DataDir: config.DataDir}
+}
+
+// otherStamp reports whether a root has records under another stamp than ours.
+// One with no record is left from a start that failed.
+func otherStamp(home string, ours stamp) (found stamp, differs bool) {
+	if text, err := xattr.Get(home, stampKey); err != nil || json.Unmarshal(text, &found) != nil || found == ours {
+		return found, false
+	}
+	ids, _ := xattr.Store{Dir: filepath.Join(home, recordsDir)}.IDs()
+	return found, len(ids) > 0
+}
+
 // claim makes the cgroup that holds the records ours, or says whose it is.
 func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
 	root, err := cgroup.Resolve(name)
@@ -59,17 +73,13 @@ func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
 	}
 	b.home = root.Home
 
-	ours, found := stamp{Version: 1, Driver: config.Driver, RunDir: config.RunDir, DataDir: config.DataDir}, stamp{}
-	if text, err := xattr.Get(b.home, stampKey); err == nil && json.Unmarshal(text, &found) == nil {
-		if found == ours {
-			return root, nil
-		}
-		// With no record, it is left from a start that failed.
-		if ids, _ := records.IDs(); len(ids) > 0 {
-			return root, fmt.Errorf("the cgroup root %s was made with --cgroup-driver %s --run-dir %s --data-dir %s; "+
-				"use those, or another --cgroup-root, or those and --purge to kill its tasks and remove it",
-				name, found.Driver, found.RunDir, found.DataDir)
-		}
+	ours := stampOf(config)
+	if found, differs := otherStamp(b.home, ours); differs {
+		return root, fmt.Errorf("the cgroup root %s was made with --cgroup-driver %s --run-dir %s --data-dir %s; "+
+			"use those, or another --cgroup-root, or those and --purge to kill its tasks and remove it",
+			name, found.Driver, found.RunDir, found.DataDir)
+	} else if found == ours {
+		return root, nil
 	}
 	text, err := json.Marshal(ours)
 	if err == nil {

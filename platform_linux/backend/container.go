@@ -72,7 +72,7 @@ func (b *Backend) PodStats(_ context.Context, id runtime.ID, parent string) (sta
 
 // Prepare implements runtime.Containers.
 func (b *Backend) Prepare(ctx context.Context, id runtime.ID, launch runtime.Launch) (runtime.Prepared, error) {
-	rec, err := b.read(ctx, id)
+	rec, err := b.Read(ctx, id)
 	if err != nil {
 		return runtime.Prepared{}, err
 	}
@@ -97,7 +97,7 @@ func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.R
 		}
 	}
 	if other := launch.Container.PIDsOf; other != "" {
-		rec, err := b.readRunning(ctx, other)
+		rec, err := b.ReadRunning(ctx, other)
 		if err != nil || b.workshop.JoinPIDs(id, rec.PID) != nil || !b.handles.alive(rec) {
 			return plan, fmt.Errorf("cannot share the PID namespace of %s, which is not running", other)
 		}
@@ -115,7 +115,7 @@ func (b *Backend) asContainer(rec record.Record) containers.Running {
 }
 
 func (b *Backend) running(ctx context.Context, id runtime.ID) (containers.Running, error) {
-	rec, err := b.readRunning(ctx, id)
+	rec, err := b.ReadRunning(ctx, id)
 	if err != nil {
 		return containers.Running{}, err
 	} else if rec.Container() == nil {
@@ -126,7 +126,7 @@ func (b *Backend) running(ctx context.Context, id runtime.ID) (containers.Runnin
 
 // ReopenLog implements runtime.Containers.
 func (b *Backend) ReopenLog(ctx context.Context, id runtime.ID) error {
-	if _, err := b.keeper.Client(ctx); err != nil {
+	if _, err := b.Keeper.Client(ctx); err != nil {
 		return err
 	}
 	return b.consoles.ReopenLog(ctx, id)

@@ -31,6 +31,21 @@ type handles struct {
 	consoles map[runtime.ID]console.Files
 }
 
+// holdFIFOs comes before a launch: the keeper may die, and the unit end, before we could ask for copies.
+func (h *handles) holdFIFOs(id runtime.ID, config *record.Console) {
+	if config == nil || config.Terminal {
+		return
+	}
+	files, err := console.MakeFIFOs(*config)
+	if err != nil { // the keeper tries too, and says why
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.consoles[id].Close()
+	h.consoles[id] = files
+}
+
 // holdConsole fetches the copies for a unit whose handle is held, unless it has them.
 func (h *handles) holdConsole(ctx context.Context, keeper console.Client, id runtime.ID) {
 	h.mu.Lock()
@@ -116,7 +131,7 @@ func (h *handles) drop(id runtime.ID) {
 
 func (h *handles) close() {
 	h.mu.Lock()
-	ids := slices.Collect(maps.Keys(h.byUnit))
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(h.byUnit)), maps.Keys(h.consoles))
 	h.mu.Unlock()
 	for _, id := range ids {
 		h.drop(id)

@@ -22,15 +22,16 @@ import (
 	"tasklet/platform_linux/console"
 	"tasklet/platform_linux/containers"
 	"tasklet/platform_linux/driver"
+	"tasklet/platform_linux/files"
 	"tasklet/platform_linux/oci"
 	"tasklet/platform_linux/overlay"
 	"tasklet/platform_linux/proc"
-	"tasklet/platform_linux/reaper"
 	"tasklet/platform_linux/systemd"
 	"tasklet/platform_linux/xattr"
 	"tasklet/runtime"
 	"tasklet/runtime/images"
 	"tasklet/runtime/keeper"
+	"tasklet/runtime/lifecycle"
 	"tasklet/runtime/record"
 )
 
@@ -45,10 +46,7 @@ const (
 	None     DriverName = "none"
 )
 
-const (
-	defaultRoot = "/tasklet"
-	maxHints    = 8192
-)
+const defaultRoot = "/tasklet"
 
 // Config says which instance of tasklet to open. Its paths are absolute.
 type Config struct {
@@ -69,7 +67,7 @@ type Config struct {
 
 // Open locks the instance, making it if need be, and connects to its keeper.
 func Open(ctx context.Context, config Config) (*Backend, error) {
-	b := &Backend{hints: make(chan runtime.Hint, maxHints)}
+	b := &Backend{}
 	b.handles.byUnit, b.handles.consoles = map[runtime.ID]proc.Handle{}, map[runtime.ID]console.Files{}
 	go proc.GrowDescriptorTable()
 	if err := b.open(ctx, config); err != nil {
@@ -106,14 +104,11 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	if b.info, err = hostInfo(config); err != nil {
 		return err
 	}
-	b.workshop = &containers.Workshop{
-		RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance()), InitProgram: config.KeeperProgram,
-		Network: config.Network, Runtimes: oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers, Systemd: config.Driver == Systemd},
-		Images: images.Open(images.Config{
-			Dir: filepath.Join(config.DataDir, "images"), Layers: overlay.Layers{},
-			RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
-		}),
-	}
+	b.workshop = b.newWorkshop(config)
+	b.workshop.Images = images.Open(images.Config{
+		Dir: filepath.Join(config.DataDir, "images"), Layers: overlay.Layers{}, Disk: files.Disk,
+		RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
+	})
 	return b.openKeeper(ctx, config)
 }
 
@@ -167,30 +162,28 @@ func (b *Backend) openCgroupfs(config Config) error {
 // instance keeps apart the things of cgroup roots that share a folder.
 func (b *Backend) instance() string { return string(runtime.HashID(runtime.KindNode, b.home)[:8]) }
 
-func (b *Backend) openKeeper(ctx context.Context, config Config) error {
-	name := "keeper-" + b.instance()
-	site := keeperSite{
-		backend: b,
-		program: config.KeeperProgram,
-		log:     filepath.Join(config.RunDir, "keeper.log"),
-		boot:    reaper.Boot{Version: reaper.BootVersion, Socket: filepath.Join(config.RunDir, name+".sock"), Cgroups: b.cgroups},
+func (b *Backend) newWorkshop(config Config) *containers.Workshop {
+	return &containers.Workshop{
+		RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance()),
+		InitProgram: config.KeeperProgram, Network: config.Network,
+		Runtimes: oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers, Systemd: config.Driver == Systemd},
 	}
+}
+
+func (b *Backend) openKeeper(ctx context.Context, config Config) error {
+	site := b.newKeeperSite(config)
 	if len(site.boot.Socket) >= len(unix.RawSockaddrUnix{}.Path) {
 		return fmt.Errorf("the path %s is too long for a socket; choose a shorter --run-dir", site.boot.Socket)
 	}
+	var records record.Store = xattr.Store{Dir: site.boot.RecordDir}
 	if b.home == "" {
-		site.lock = filepath.Join(config.RunDir, name+".lock")
 		b.mirror = record.NewMemory(nil)
-		connect := func(ctx context.Context) (*keeper.Client, error) { return b.keeper.Client(ctx) }
-		b.book.Store = keeper.RemoteStore{Connect: connect, Mirror: b.mirror}
-	} else {
-		site.boot.RecordDir = filepath.Join(b.home, recordsDir)
-		site.lock = filepath.Join(site.boot.RecordDir, "cgroup.procs") // the daemon has the folder's
-		b.book.Store = xattr.Store{Dir: site.boot.RecordDir}
+		connect := func(ctx context.Context) (*keeper.Client, error) { return b.Keeper.Client(ctx) }
+		records = keeper.RemoteStore{Connect: connect, Mirror: b.mirror}
 	}
 	b.consoles = console.Client{KeeperSocket: site.boot.Socket}
-	b.keeper = keeper.NewLink(site, b.hint)
-	return b.keeper.Open(ctx)
+	b.Core = lifecycle.New(host{b}, records, site)
+	return b.Keeper.Open(ctx)
 }
 
 func hostInfo(config Config) (runtime.Info, error) {

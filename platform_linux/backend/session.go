@@ -37,9 +37,9 @@ func (*Backend) SignalName(text string) (string, error) {
 	return "", runtime.Refuse("unknown signal %.40q; give a name such as HUP or SIGUSR1, or its number", text)
 }
 
-// readAlive is readRunning with the main process's handle held.
+// readAlive is ReadRunning with the main process's handle held.
 func (b *Backend) readAlive(ctx context.Context, id runtime.ID) (record.Record, error) {
-	rec, err := b.readRunning(ctx, id)
+	rec, err := b.ReadRunning(ctx, id)
 	if err == nil && !b.handles.alive(rec) {
 		err = runtime.ErrNotRunning
 	}
@@ -55,10 +55,19 @@ func (b *Backend) Signal(ctx context.Context, id runtime.ID, name string, all bo
 	rec, err := b.readAlive(ctx, id)
 	if err != nil {
 		return err
-	} else if all {
+	}
+	return b.send(ctx, rec, code, all)
+}
+
+// send signals a unit's main process, or all of its processes.
+func (b *Backend) send(ctx context.Context, rec record.Record, code unix.Signal, all bool) error {
+	if rec.Container() != nil {
+		containers.AwaitCommand(ctx, rec.PID)
+	}
+	if all {
 		return b.tree(rec).Signal(code)
 	}
-	return b.handles.signal(id, code)
+	return b.handles.signal(rec.ID, code)
 }
 
 // Exec implements runtime.Sessions.

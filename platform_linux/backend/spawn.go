@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"syscall"
@@ -32,6 +33,22 @@ type keeperSite struct {
 	boot reaper.Boot
 }
 
+func (b *Backend) newKeeperSite(config Config) keeperSite {
+	stem := filepath.Join(config.RunDir, "keeper-"+b.instance())
+	site := keeperSite{
+		backend: b,
+		program: config.KeeperProgram,
+		log:     filepath.Join(config.RunDir, "keeper.log"),
+		lock:    stem + ".lock",
+		boot:    reaper.Boot{Version: reaper.BootVersion, Socket: stem + ".sock", Cgroups: b.cgroups},
+	}
+	if b.home != "" {
+		site.boot.RecordDir = filepath.Join(b.home, recordsDir)
+		site.lock = filepath.Join(site.boot.RecordDir, "cgroup.procs") // the daemon has the folder's
+	}
+	return site
+}
+
 // vacancy returns the keeper's lock if no keeper has it.
 func (s keeperSite) vacancy() (*os.File, error) {
 	_ = os.MkdirAll(s.lock, 0o700) // unless it is there
@@ -40,6 +57,10 @@ func (s keeperSite) vacancy() (*os.File, error) {
 
 func (s keeperSite) Program() string { return s.program }
 func (s keeperSite) Log() string     { return s.log }
+
+func (s keeperSite) TryProgram(ctx context.Context) error {
+	return exec.CommandContext(ctx, s.program, "--version").Run()
+}
 
 func (keeperSite) Wake(keeper *os.Process) { _ = keeper.Signal(unix.SIGCONT) }
 

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -26,43 +25,28 @@ import (
 
 // Start implements runtime.Runtime.
 func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) error {
-	err := b.keeper.Do(ctx, func(c *keeper.Peer) error {
-		// Read for each keeper: the one before may have launched it, and died before it answered.
-		rec, err := b.read(ctx, id)
-		switch {
-		case err != nil || rec.Phase() != runtime.Created:
-			return err
-		case !rec.Kind.HasWorkload():
-			return fmt.Errorf("unit %s is not of a kind that runs", id)
-		case rec.Process != nil:
-			return c.Adopt(ctx, id) // waits for the launch that has claimed it
-		}
-		var reserved int
-		plan, err := b.prepare(ctx, id, driver.Request{
-			Workload:  rec.Workload,
-			Launch:    launch,
-			KeeperPID: c.PID,
-			LauncherPID: func(ctx context.Context) (pid int, err error) {
-				reserved, err = c.Reserve(ctx, id)
-				return reserved, err
-			},
-		})
-		switch {
-		case errors.Is(err, driver.ErrUnavailable), errors.Is(err, keeper.ErrDisconnected), err != nil && ctx.Err() != nil:
-			return err
-		case err != nil:
-			return c.Abort(ctx, id, err.Error())
-		case b.mirror != nil:
-			// The keeper's claim dies with it, and the next one must not launch again.
-			_ = record.Book{Store: b.mirror}.SetProcess(id, record.Process{})
-		}
-		launch.Enter(runtime.StageProcess)
-		return c.Start(ctx, id, plan, reserved)
-	})
+	err := b.Core.Start(ctx, id, launch)
 	if err == nil && launch.Container != nil {
 		b.workshop.Started(id)
 	}
 	return err
+}
+
+func (h host) Plan(ctx context.Context, to *keeper.Peer, rec record.Record, launch runtime.Launch) (encoded json.RawMessage, reserved int, err error) {
+	encoded, err = h.prepare(ctx, rec.ID, driver.Request{
+		Workload:  rec.Workload,
+		Launch:    launch,
+		KeeperPID: to.PID,
+		LauncherPID: func(ctx context.Context) (pid int, err error) {
+			reserved, err = to.Reserve(ctx, rec.ID)
+			return reserved, err
+		},
+	})
+	if err == nil && h.mirror != nil {
+		// The keeper's claim dies with it, and the next one must not launch again.
+		_ = record.Book{Store: h.mirror}.SetProcess(rec.ID, record.Process{})
+	}
+	return encoded, reserved, err
 }
 
 // prepare makes the sandbox and the workload, and returns the launcher's plan.
@@ -88,6 +72,7 @@ func (b *Backend) prepare(ctx context.Context, id runtime.ID, req driver.Request
 	if err != nil {
 		return nil, err
 	}
+	b.handles.holdFIFOs(id, (&record.Process{Container: plan.Container, Console: plan.Console}).Streams())
 	return json.Marshal(plan)
 }
 

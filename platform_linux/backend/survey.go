@@ -5,19 +5,15 @@ package backend
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"io"
-	"path/filepath"
 
 	"tasklet/platform_linux/cgroup"
 	"tasklet/platform_linux/cgroupfs"
-	"tasklet/platform_linux/containers"
 	"tasklet/platform_linux/driver"
 	"tasklet/platform_linux/systemd"
 	"tasklet/platform_linux/xattr"
 	"tasklet/runtime"
-	"tasklet/runtime/record"
+	"tasklet/runtime/lifecycle"
 )
 
 // Survey looks at an instance from outside. It takes no lock and changes
@@ -30,6 +26,7 @@ type Survey struct {
 
 	config  Config
 	backend *Backend
+	site    keeperSite
 }
 
 // NewSurvey finds the instance that Open would.
@@ -38,16 +35,15 @@ func NewSurvey(config Config) (*Survey, error) {
 		config.Driver = choose(config.CgroupRoot)
 	}
 	b := &Backend{driver: driver.None{}}
-	b.book.Store = record.NewMemory(nil)
 	s := &Survey{Driver: config.Driver, config: config, backend: b}
 	if s.Driver != None {
 		if err := s.findCgroups(cmp.Or(config.CgroupRoot, defaultRoot)); err != nil {
 			return nil, err
 		}
 		b.home = s.Root.Home
-		b.book.Store = xattr.Store{Dir: filepath.Join(b.home, recordsDir)}
 	}
-	b.workshop = &containers.Workshop{RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance())}
+	b.workshop, s.site = b.newWorkshop(config), b.newKeeperSite(config)
+	b.Core = lifecycle.New(host{b}, xattr.Store{Dir: s.site.boot.RecordDir}, s.site)
 	return s, nil
 }
 
@@ -82,13 +78,8 @@ func (s *Survey) Foreign() bool { return s.Driver != None && !s.Made() && inUse(
 // MadeWith returns the driver and folders that the root has records for, if
 // those differ from the survey's.
 func (s *Survey) MadeWith() (other Config, differs bool) {
-	var found stamp
-	if text, err := xattr.Get(s.Root.Home, stampKey); err != nil || json.Unmarshal(text, &found) != nil {
-		return other, false
-	}
-	ids, _ := s.backend.book.Store.IDs()
-	return Config{Driver: found.Driver, RunDir: found.RunDir, DataDir: found.DataDir},
-		len(ids) > 0 && (found.Driver != s.Driver || found.RunDir != s.config.RunDir || found.DataDir != s.config.DataDir)
+	found, differs := otherStamp(s.Root.Home, stampOf(s.config))
+	return Config{Driver: found.Driver, RunDir: found.RunDir, DataDir: found.DataDir}, differs
 }
 
 // Units reads the records, and finds the workloads and folders that have none.
@@ -97,26 +88,11 @@ func (s *Survey) Units(ctx context.Context) ([]runtime.Unit, error) {
 	if s.Driver == None {
 		return nil, nil
 	}
-	l := s.backend.newListing(ctx)
-	ids, err := l.ids()
-	if err != nil {
-		return nil, err
-	}
-	var units []runtime.Unit
-	for _, id := range ids {
-		if rec, err := l.read(id, l.book.Read); err == nil {
-			units = append(units, rec.Unit)
-		} else if !errors.Is(err, runtime.ErrNotFound) {
-			return nil, err
-		}
-	}
-	return units, nil
+	return s.backend.Survey(ctx)
 }
 
 // DialKeeper also reports whether the keeper runs the installed program.
 func (s *Survey) DialKeeper(ctx context.Context) (conn io.ReadWriteCloser, pid int, current bool, err error) {
-	site := keeperSite{program: s.config.KeeperProgram}
-	site.boot.Socket = filepath.Join(s.config.RunDir, "keeper-"+s.backend.instance()+".sock")
-	conn, pid, err = site.Dial(ctx)
-	return conn, pid, err == nil && site.Current(pid), err
+	conn, pid, err = s.site.Dial(ctx)
+	return conn, pid, err == nil && s.site.Current(pid), err
 }

@@ -41,6 +41,9 @@ func New(root cgroup.Root) (*Driver, error) {
 	return &Driver{root: root}, nil
 }
 
+// Existing is New for a caller that only lists, and must make nothing.
+func Existing(root cgroup.Root) *Driver { return &Driver{root: root} }
+
 // delegate gives the children of a v2 cgroup our controllers. It writes to an
 // ancestor only if that withholds one.
 func delegate(dir string) error {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,9 +19,7 @@ import (
 )
 
 func (u checkup) checkKeeper(ctx context.Context, c *finding.Check) {
-	if _, err := exec.LookPath(u.config.KeeperProgram); err != nil {
-		c.Fail("the keeper's program cannot be run: "+err.Error(), "install tasklet-keeper beside taskletd, or set --keeper")
-	}
+	keeper.CheckProgram(c, u.config.KeeperProgram)
 	if u.survey == nil {
 		return
 	}

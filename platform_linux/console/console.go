@@ -9,10 +9,8 @@ package console
 
 import (
 	"errors"
-	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -22,43 +20,6 @@ import (
 
 	"tasklet/runtime"
 )
-
-// Stream names one of a console's descriptors, and its FIFO.
-type Stream string
-
-// The streams. A console with a Terminal has no other.
-const (
-	Stdin    Stream = "stdin"
-	Stdout   Stream = runtime.Stdout
-	Stderr   Stream = runtime.Stderr
-	Terminal Stream = "terminal"
-)
-
-// Path is a stream's FIFO or, for Terminal, a link to its other end, or the
-// socket that an OCI runtime sends it to.
-func (s Stream) Path(dir string) string { return filepath.Join(dir, string(s)) }
-
-// Files are the keeper's ends of the streams, or copies of them. None blocks.
-type Files map[Stream]int
-
-// Close closes them all.
-func (f Files) Close() {
-	for _, fd := range f {
-		_ = unix.Close(fd)
-	}
-}
-
-// FIFOs lists the streams that a console has FIFOs for.
-func FIFOs(config runtime.Console) []Stream {
-	switch {
-	case config.Terminal:
-		return nil
-	case config.Stdin:
-		return []Stream{Stdout, Stderr, Stdin}
-	default:
-		return []Stream{Stdout, Stderr}
-	}
-}
 
 // tapPatience is how long an attached client that does not read may hold up the output.
 const tapPatience = 5 * time.Second
@@ -81,15 +42,6 @@ type console struct {
 
 func newConsole(dir string, config runtime.Console) *console {
 	return &console{dir: dir, turn: make(chan struct{}, 1), log: newSink(config), files: Files{}}
-}
-
-func (c *console) openFIFO(stream Stream) error {
-	fd, err := unix.Open(stream.Path(c.dir), unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return &fs.PathError{Op: "open", Path: stream.Path(c.dir), Err: err}
-	}
-	c.add(stream, fd)
-	return nil
 }
 
 // add takes over a descriptor, and copies what comes out of it.

@@ -9,11 +9,8 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"os"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"tasklet/runtime"
 	"tasklet/runtime/record"
@@ -56,7 +53,11 @@ func (h *Hub) Around(id runtime.ID, config *record.Console, relayed bool, launch
 			h.Finish(id)
 		}
 	}()
-	if err := c.makeFIFOs(config.Console); err != nil {
+	fifos, err := MakeFIFOs(*config)
+	for stream, fd := range fifos {
+		c.add(stream, fd)
+	}
+	if err := errors.Join(err, c.reopenLog()); err != nil {
 		return fmt.Errorf("cannot make its streams: %w", err)
 	}
 	switch {
@@ -67,20 +68,6 @@ func (h *Hub) Around(id runtime.ID, config *record.Console, relayed bool, launch
 	default:
 		return c.withOwnTerminal(launch)
 	}
-}
-
-func (c *console) makeFIFOs(config runtime.Console) error {
-	if err := errors.Join(os.MkdirAll(c.dir, 0o700), c.reopenLog()); err != nil {
-		return err
-	}
-	for _, stream := range FIFOs(config) {
-		// Open to all, for /dev/stdout opens it again as the unit's user.
-		path := stream.Path(c.dir)
-		if err := errors.Join(unix.Mkfifo(path, 0o600), os.Chmod(path, 0o666), c.openFIFO(stream)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Adopt takes on the console of an earlier keeper, and the files inherited for it.
@@ -99,7 +86,9 @@ func (h *Hub) Adopt(id runtime.ID, dir string, config runtime.Console, inherited
 		if _, ok := inherited[stream]; ok {
 			continue
 		}
-		if err := c.openFIFO(stream); err != nil && (stream != Stdin || !errors.Is(err, fs.ErrNotExist)) {
+		if fd, err := stream.open(dir); err == nil {
+			c.add(stream, fd)
+		} else if stream != Stdin || !errors.Is(err, fs.ErrNotExist) {
 			slog.Error("a unit's output will block", "unit", id, "error", err)
 		}
 	}

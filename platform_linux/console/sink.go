@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/files"
 	"tasklet/runtime"
 	"tasklet/runtime/logs"
 )
@@ -22,8 +23,7 @@ type sink interface {
 	write(scratch []byte, stream Stream, output []byte) []byte
 	// lineWise is true if the beginning of a line should wait for its end.
 	lineWise() bool
-	// dropped counts bytes.
-	dropped() int
+	Dropped() uint64
 	Reopen() error
 	Close()
 }
@@ -32,14 +32,7 @@ func newSink(config runtime.Console) sink {
 	if config.Sandbox == "" {
 		return criSink{logs.NewCRIFile(config.Log)}
 	}
-	s := &sandboxSink{files: map[Stream]*logs.File{}}
-	for _, stream := range []Stream{Stdout, Stderr} {
-		s.files[stream] = &logs.File{
-			Sandbox: config.Sandbox, Stream: string(stream), Rotation: config.Rotation,
-			Claim: func(file *os.File) error { return claim(config.Sandbox, file) },
-		}
-	}
-	return s
+	return sandboxSink{logs.NewPair(config, files.Disk.OpenRegular, func(file *os.File) error { return claim(config.Sandbox, file) })}
 }
 
 type criSink struct{ *logs.CRIFile }
@@ -49,30 +42,15 @@ func (s criSink) write(scratch []byte, stream Stream, output []byte) []byte {
 }
 
 func (criSink) lineWise() bool { return true }
-func (s criSink) dropped() int { return s.Dropped }
 
-type sandboxSink struct {
-	files map[Stream]*logs.File
-	lost  int
-}
+type sandboxSink struct{ *logs.Pair }
 
-func (s *sandboxSink) write(scratch []byte, stream Stream, output []byte) []byte {
-	s.lost += s.files[stream].Write(output)
+func (s sandboxSink) write(scratch []byte, stream Stream, output []byte) []byte {
+	s.Append(string(stream), output)
 	return scratch
 }
 
-func (*sandboxSink) lineWise() bool { return false }
-func (s *sandboxSink) dropped() int { return s.lost }
-
-func (s *sandboxSink) Reopen() error {
-	return errors.Join(s.files[Stdout].Open(), s.files[Stderr].Open())
-}
-
-func (s *sandboxSink) Close() {
-	for _, file := range s.files {
-		file.Close()
-	}
-}
+func (sandboxSink) lineWise() bool { return false }
 
 // claim gives a file to the sandbox's owner, unless the task has made it a link to another's.
 func claim(sandbox string, file *os.File) error {
@@ -97,18 +75,18 @@ func Dropped(dir string) uint64 {
 }
 
 // addDropped replaces the file, so that no reader finds it half written.
-func addDropped(dir string, more int) {
+func addDropped(dir string, more uint64) {
 	path := filepath.Join(dir, droppedFile)
-	if os.WriteFile(path+".new", strconv.AppendUint(nil, Dropped(dir)+uint64(more), 10), 0o600) == nil {
+	if os.WriteFile(path+".new", strconv.AppendUint(nil, Dropped(dir)+more, 10), 0o600) == nil {
 		_ = os.Rename(path+".new", path)
 	}
 }
 
 // write needs the turn.
 func (c *console) write(scratch []byte, stream Stream, output []byte) []byte {
-	before := c.log.dropped()
+	before := c.log.Dropped()
 	scratch = c.log.write(scratch, stream, output)
-	if more := c.log.dropped() - before; more > 0 {
+	if more := c.log.Dropped() - before; more > 0 {
 		addDropped(c.dir, more)
 	}
 	return scratch

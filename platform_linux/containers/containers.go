@@ -20,19 +20,19 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cni"
+	"tasklet/platform_linux/files"
 	"tasklet/platform_linux/oci"
 	"tasklet/platform_linux/overlay"
 	"tasklet/platform_linux/pod"
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
-	"tasklet/runtime/disk"
 	"tasklet/runtime/images"
 	"tasklet/runtime/record"
+	"tasklet/runtime/wait"
 )
 
 // Workshop has what containers are made of.
@@ -44,8 +44,8 @@ type Workshop struct {
 	// InitProgram is statically linked, and acts as launcher.Init.
 	InitProgram string
 
-	// turns has a channel for each pod that is being opened for a group, or closed.
-	turns sync.Map
+	// turns has each pod that is being opened for a group, or closed.
+	turns wait.Turns[runtime.ID]
 }
 
 // ConsoleDir is the folder of a unit that has a console and no bundle.
@@ -109,7 +109,7 @@ func (s *Workshop) Remove(ctx context.Context, id runtime.ID, launched *record.C
 	if errors.Join(errs...) == nil { // not from under a mount
 		errs = append(errs, os.RemoveAll(s.scratch(id)))
 	}
-	done, err := s.takeTurn(ctx, id)
+	done, err := s.turns.Take(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ func (s *Workshop) forget(ctx context.Context, id runtime.ID, launched *record.C
 
 // Footprint measures what a container has written.
 func (s *Workshop) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
-	return disk.Usage(ctx, overlay.Upper(filepath.Join(s.scratch(id), rootName)))
+	return files.Disk.Usage(ctx, overlay.Upper(filepath.Join(s.scratch(id), rootName)))
 }
 
 // Volume describes the file system of the data folder.

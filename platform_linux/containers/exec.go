@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -59,6 +60,9 @@ func (r Running) Exec(ctx context.Context, launch runtime.Launch, streams runtim
 	if streams.Terminal {
 		args = append(args, "--tty")
 	}
+	if r.pausesInUpdates() {
+		args = append(args, "--ignore-paused") // the exec then waits
+	}
 	line := append(commandLine(r.Container, dir, args...), string(r.ID))
 	command := exec.Command(line[0], line[1:]...)
 	// In its own session it gets no Ctrl-C that is meant for the daemon.
@@ -84,6 +88,11 @@ func (r Running) Exec(ctx context.Context, launch runtime.Launch, streams runtim
 		return 0, fmt.Errorf("%s ended early: %v", line[0], command.ProcessState)
 	}
 	return command.ProcessState.ExitCode(), nil
+}
+
+// pausesInUpdates is true of runc with systemd on cgroup v1, which freezes a container while it sets its limits.
+func (r Running) pausesInUpdates() bool {
+	return filepath.Base(r.Runtime[0]) == "runc" && slices.Contains(r.Runtime, systemdFlag) && cgroup.Mounted("freezer")
 }
 
 // writeProcess describes a process like the container's main one.

@@ -25,7 +25,7 @@ type openPod struct {
 
 // OpenShared opens a group's pod, unless a member has, and returns its addresses.
 func (s *Workshop) OpenShared(ctx context.Context, group runtime.Group) ([]string, error) {
-	done, err := s.takeTurn(ctx, group.ID)
+	done, err := s.turns.Take(ctx, group.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -43,23 +43,4 @@ func (s *Workshop) OpenShared(ctx context.Context, group runtime.Group) ([]strin
 	defer crashpoint.Around(crashpoint.WriteFile, "shared pod")()
 	text, err := json.Marshal(open)
 	return open.Addresses, cmp.Or(err, os.WriteFile(path, text, 0o600))
-}
-
-// takeTurn waits until nobody else opens or closes a pod.
-func (s *Workshop) takeTurn(ctx context.Context, id runtime.ID) (done func(), err error) {
-	mine := make(chan struct{})
-	for {
-		earlier, taken := s.turns.LoadOrStore(id, mine)
-		if !taken {
-			return func() {
-				s.turns.Delete(id)
-				close(mine)
-			}, nil
-		}
-		select {
-		case <-earlier.(chan struct{}):
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }

@@ -27,6 +27,8 @@ import (
 	"tasklet/runtime/record"
 )
 
+const systemdFlag = "--systemd-cgroup"
+
 var runtimeEnv = []string{"PATH=" + launcher.DefaultPath}
 
 var warnOfOOMScore = sync.OnceFunc(func() {
@@ -57,7 +59,9 @@ func (s *Workshop) Plan(id runtime.ID, bundle Bundle, launch runtime.Launch, pla
 		Leaf:    place.Leaf, StopSignal: bundle.SignalCode, MainOnly: c.MainOnly, Console: launch.Console, Addresses: bundle.Addresses,
 	}
 	if place.Systemd {
-		launched.Runtime = append(launched.Runtime, "--systemd-cgroup")
+		launched.Runtime = append(launched.Runtime, systemdFlag)
+		// Or else a scope that fails stays loaded for good, and its slices with it.
+		spec.Annotations = map[string]string{"org.systemd.property.CollectMode": "'inactive-or-failed'"}
 	}
 	// One call, since "create" and then "start" take twice as long.
 	plan.Argv = commandLine(*launched, dir, "run", "--detach", "--bundle", dir, "--pid-file", filepath.Join(dir, launcher.PIDFile))

@@ -45,17 +45,7 @@ func (s *Workshop) mounts(ctx context.Context, id runtime.ID, in oci.Input) ([]r
 			all = append(all, runtime.Mount{Source: source, Target: target})
 		}
 	}
-	if in.Launch.Sandbox != "" {
-		all = append(all, runtime.Mount{Source: in.Launch.Sandbox, Target: oci.SandboxPath})
-	}
-	if group := in.Launch.Group; group != nil {
-		for _, volume := range group.Volumes {
-			all = append(all, runtime.Mount{Source: group.Source(volume), Target: filepath.Join(oci.SandboxPath, volume.Name)})
-			if volume.Target != "" {
-				all = append(all, runtime.Mount{Source: group.Source(volume), Target: volume.Target})
-			}
-		}
-	}
+	all = append(all, in.Launch.SandboxMounts(oci.SandboxPath)...)
 	for i, m := range c.Mounts {
 		var err error
 		if m.Image != "" {

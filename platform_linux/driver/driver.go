@@ -6,14 +6,10 @@ package driver
 
 import (
 	"context"
-	"errors"
 
 	"tasklet/platform_linux/launcher"
 	"tasklet/runtime"
 )
-
-// ErrUnavailable marks an error that a later try may not meet.
-var ErrUnavailable = errors.New("unavailable")
 
 // Driver makes and removes workloads. Every call is safe to repeat.
 type Driver interface {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 )
 
@@ -39,15 +40,16 @@ func (p Pod) setSysctls(config runtime.Pod) error {
 	if len(config.Sysctls) == 0 {
 		return nil
 	}
-	proc, err := mountProc()
+	// The host's /proc/sys is read-only where the node is itself a container.
+	procfs, err := proc.MountNowhere("proc")
 	if err != nil {
 		return fmt.Errorf("cannot mount proc to set sysctls: %w", err)
 	}
-	defer unix.Close(proc)
+	defer unix.Close(procfs)
 	return p.inside(Own(config.Namespaces), func() error {
 		for _, name := range slices.Sorted(maps.Keys(config.Sysctls)) {
 			path, _ := sysctlPath(name, config.Namespaces)
-			fd, err := unix.Openat(proc, "sys/"+path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+			fd, err := unix.Openat(procfs, "sys/"+path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
 			if err == nil {
 				_, err = unix.Write(fd, []byte(config.Sysctls[name]))
 				_ = unix.Close(fd)
@@ -58,18 +60,4 @@ func (p Pod) setSysctls(config runtime.Pod) error {
 		}
 		return nil
 	})
-}
-
-// mountProc returns a proc that is mounted nowhere. The host's /proc/sys is
-// read-only where the node is itself a container.
-func mountProc() (int, error) {
-	context, err := unix.Fsopen("proc", unix.FSOPEN_CLOEXEC)
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(context)
-	if err := unix.FsconfigCreate(context); err != nil {
-		return -1, err
-	}
-	return unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, 0)
 }

@@ -3,12 +3,8 @@
 package reaper
 
 import (
-	"encoding/json"
 	"fmt"
-	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/launcher"
 	"tasklet/platform_linux/proc"
@@ -25,10 +21,7 @@ type child struct {
 	host    *host
 	process *process
 	pid     int
-	socket  *os.File
-	reports *json.Decoder
-	// ready is true once it has said that it has started.
-	ready bool
+	conn    *launcher.Conn
 }
 
 // NewLauncher implements keeper.Host.
@@ -78,7 +71,7 @@ func (c *child) rest() {
 
 // close makes the launcher exit.
 func (c *child) close() {
-	_ = c.socket.Close()
+	c.conn.Close()
 	c.host.mu.Lock()
 	defer c.host.mu.Unlock()
 	c.host.forget(c.process)
@@ -91,23 +84,21 @@ func (c *child) retire() {
 
 func (h *host) spawn() (*child, error) {
 	defer crashpoint.Around(crashpoint.Spawn, "launcher")()
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	conn, theirs, err := launcher.NewConn()
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(pair[1])
-	_ = unix.SetNonblock(pair[0], true)
-	c := &child{host: h, socket: os.NewFile(uintptr(pair[0]), "launcher")}
-	c.reports = json.NewDecoder(c.socket)
+	defer theirs.Close()
+	c := &child{host: h, conn: conn}
 
 	h.forking.Lock()
 	defer h.forking.Unlock()
-	c.pid, err = launcher.Spawn(pair[1])
+	c.pid, err = launcher.Spawn(int(theirs.Fd()))
 	if err == nil {
 		c.process, err = h.addChild(c.pid)
 	}
 	if err != nil {
-		_ = c.socket.Close()
+		c.conn.Close()
 		return nil, err
 	}
 	return c, nil

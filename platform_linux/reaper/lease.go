@@ -5,8 +5,6 @@ package reaper
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 
 	"golang.org/x/sys/unix"
 
@@ -14,6 +12,7 @@ import (
 	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
 )
 
@@ -27,15 +26,7 @@ type lease struct {
 }
 
 // Ready implements keeper.Launcher.
-func (l *lease) Ready() (int, error) {
-	if !l.ready {
-		if _, err := l.socket.Read(make([]byte, 1)); err != nil {
-			return 0, fmt.Errorf("the launcher died: %w", err)
-		}
-	}
-	l.ready = true
-	return l.pid, nil
-}
+func (l *lease) Ready() (int, error) { return l.pid, l.conn.Ready() }
 
 // Run implements keeper.Launcher.
 func (l *lease) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Process) error) (record.Process, error) {
@@ -69,16 +60,20 @@ func (l *lease) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Pr
 	if err == nil {
 		err = h.consoles.Around(id, identity.Streams(), plan.Container != nil, func() (err error) {
 			if plan.Container != nil {
-				report.Child, err = l.runContainer(*plan.Container, encoded)
-			} else {
-				report, err = l.exchange(encoded)
+				report.Child, err = l.runContainer(id, encoded)
+			} else if report, err = l.exchange(encoded); err == nil && forks && report.Child == 0 {
+				err = keeper.MayHaveRun(errors.New("its launcher was killed"))
 			}
 			return err
 		})
 	}
-	// Without a child, a launcher that forks was killed, and the claim is all that is known.
-	if report.Child != 0 {
+	if report.Child != 0 && err != nil { // it came without its terminal
+		err = keeper.MayHaveRun(err)
+	} else if report.Child != 0 {
 		identity.PID, identity.Birth = report.Child, l.takeChild(report.Child)
+	}
+	if errors.Is(err, keeper.ErrMayHaveRun) && plan.Workload != "" {
+		sweep(h.boot.Cgroups.Find(plan.Workload))
 	}
 
 	h.mu.Lock()
@@ -90,7 +85,7 @@ func (l *lease) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Pr
 	case reusable:
 		l.rest()
 	case err == nil && !forks: // it is the task now
-		_ = l.socket.Close()
+		l.conn.Close()
 		h.replaceSpare()
 	default:
 		l.retire()
@@ -100,17 +95,11 @@ func (l *lease) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Pr
 
 func (l *lease) exchange(plan json.RawMessage) (launcher.Report, error) {
 	defer crashpoint.Around(crashpoint.Launch)()
-	var report launcher.Report
-	if _, err := l.socket.Write(plan); err != nil {
-		return report, fmt.Errorf("the launcher died: %w", err)
-	}
-	if err := l.reports.Decode(&report); err != nil && !errors.Is(err, io.EOF) {
-		return report, fmt.Errorf("the launcher died: %w", err)
-	}
+	report, err := l.conn.Exchange(plan)
 	if report.Error != "" {
-		return report, errors.New(report.Error)
+		err = errors.New(report.Error)
 	}
-	return report, nil
+	return report, err
 }
 
 // takeChild notes the task that the launcher forked, and returns its birth.

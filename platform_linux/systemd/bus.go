@@ -16,8 +16,8 @@ import (
 	"github.com/godbus/dbus/v5"
 
 	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/driver"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/lifecycle"
 )
 
 const (
@@ -86,7 +86,7 @@ func (b *bus) do(ctx context.Context, use func(context.Context, *sd.Conn) error)
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("systemd is %w: %w", driver.ErrUnavailable, err)
+			return fmt.Errorf("systemd is %w: %w", lifecycle.ErrUnavailable, err)
 		case <-time.After(poll):
 		}
 	}

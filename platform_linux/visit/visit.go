@@ -8,14 +8,10 @@ package visit
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/launcher"
 	"tasklet/platform_linux/stdio"
@@ -24,12 +20,10 @@ import (
 
 // Run implements runtime.Sessions.Exec. program is the keeper's.
 func Run(ctx context.Context, program string, plan launcher.Plan, streams runtime.Streams) (int, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	ours, theirs, err := launcher.NewConn()
 	if err != nil {
-		return 0, os.NewSyscallError("socketpair", err)
+		return 0, err
 	}
-	_ = unix.SetNonblock(pair[0], true)
-	ours, theirs := os.NewFile(uintptr(pair[0]), "launcher"), os.NewFile(uintptr(pair[1]), "daemon")
 	defer ours.Close()
 	defer theirs.Close()
 	watched, lifeline, err := os.Pipe()
@@ -52,9 +46,12 @@ func Run(ctx context.Context, program string, plan launcher.Plan, streams runtim
 		return 0, err
 	}
 	_ = theirs.Close()
-	defer context.AfterFunc(ctx, func() { _, _ = lifeline.Close(), ours.Close() })()
+	defer context.AfterFunc(ctx, func() {
+		_ = lifeline.Close()
+		ours.Close()
+	})()
 	err = handOver(ours, plan)
-	_ = ours.Close()
+	ours.Close()
 	switch wait(); {
 	case ctx.Err() != nil:
 		return 0, ctx.Err()
@@ -66,22 +63,14 @@ func Run(ctx context.Context, program string, plan launcher.Plan, streams runtim
 	return escort.ProcessState.ExitCode(), nil
 }
 
-func handOver(socket *os.File, plan launcher.Plan) error {
-	if _, err := socket.Read(make([]byte, 1)); err != nil {
-		return fmt.Errorf("the launcher died: %w", err)
-	}
+func handOver(conn *launcher.Conn, plan launcher.Plan) error {
 	text, err := json.Marshal(plan)
 	if err != nil {
 		return err
 	}
-	if _, err := socket.Write(text); err != nil {
-		return fmt.Errorf("the launcher died: %w", err)
+	report, err := conn.Exchange(text)
+	if report.Error != "" {
+		return runtime.Refuse("%s", report.Error)
 	}
-	var report launcher.Report
-	if err := json.NewDecoder(socket).Decode(&report); errors.Is(err, io.EOF) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("the launcher died: %w", err)
-	}
-	return runtime.Refuse("%s", report.Error)
+	return err
 }

@@ -58,8 +58,8 @@ func (b *Backend) Prepare(ctx context.Context, id runtime.ID, launch runtime.Lau
 
 // ReopenLog implements runtime.Containers. A supervisor opens the log for each
 // write, so it is enough that the file exists.
-func (b *Backend) ReopenLog(_ context.Context, id runtime.ID) error {
-	rec, err := b.readRunning(id)
+func (b *Backend) ReopenLog(ctx context.Context, id runtime.ID) error {
+	rec, err := b.ReadRunning(ctx, id)
 	if err != nil {
 		return err
 	} else if rec.Container() == nil || rec.Container().Console == nil {

@@ -17,21 +17,19 @@ import (
 	"golang.org/x/sys/windows"
 	"golang.org/x/sys/windows/registry"
 
+	"tasklet/platform_windows/files"
 	"tasklet/platform_windows/hcs"
 	"tasklet/platform_windows/job"
 	"tasklet/platform_windows/object"
 	"tasklet/platform_windows/section"
 	"tasklet/runtime"
 	"tasklet/runtime/images"
-	"tasklet/runtime/keeper"
+	"tasklet/runtime/lifecycle"
 	"tasklet/runtime/record"
 )
 
-const (
-	maxHints = 8192
-	// lockPatience lets a daemon that has just been killed finish dying.
-	lockPatience = 2 * time.Second
-)
+// lockPatience lets a daemon that has just been killed finish dying.
+const lockPatience = 2 * time.Second
 
 // Config says which instance of tasklet to open. Its paths are absolute.
 type Config struct {
@@ -50,9 +48,8 @@ type Config struct {
 
 // Open locks the instance, and connects to its keeper.
 func Open(ctx context.Context, config Config) (*Backend, error) {
-	b := &Backend{instance: object.InstanceOf(config.Instance), hints: make(chan runtime.Hint, maxHints), held: map[runtime.ID]*held{}}
+	b := &Backend{instance: object.InstanceOf(config.Instance), held: map[runtime.ID]*held{}}
 	b.store = section.NewStore(b.instance)
-	b.book = record.Book{Store: b.store}
 	if err := b.open(ctx, config); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -77,7 +74,7 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	b.workshop = hcs.Workshop{Service: cmp.Or[hcs.Service](config.HCS, hcs.Host{}), Owner: string(b.instance), Dir: filepath.Join(config.DataDir, string(b.instance))}
 	b.workshop.Images = images.Open(images.Config{
 		Dir: filepath.Join(config.DataDir, "images"), Layers: hcs.Layers{Service: b.workshop.Service, ContainersDir: b.workshop.Dir},
-		RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
+		Disk: files.Disk, RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
 	})
 	site, err := newSite(b.instance, config)
 	if err != nil {
@@ -91,12 +88,12 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	for _, id := range ids {
-		if rec, err := b.book.Read(id); err == nil && rec.Phase() == runtime.Running {
+		if rec, err := (record.Book{Store: b.store}).Skim(id); err == nil && rec.Phase() == runtime.Running {
 			b.alive(rec)
 		}
 	}
-	b.keeper = keeper.NewLink(site, b.hint)
-	return b.keeper.Open(ctx)
+	b.Core = lifecycle.New(host{b}, b.heldRecords(), site)
+	return b.Keeper.Open(ctx)
 }
 
 var memoryStatus = windows.NewLazySystemDLL("kernel32.dll").NewProc("GlobalMemoryStatusEx")

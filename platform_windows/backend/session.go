@@ -18,9 +18,9 @@ import (
 	"tasklet/runtime/record"
 )
 
-// readAlive is readRunning that asks the OS too.
-func (b *Backend) readAlive(id runtime.ID) (record.Record, error) {
-	rec, err := b.readRunning(id)
+// readAlive is ReadRunning that asks the OS too.
+func (b *Backend) readAlive(ctx context.Context, id runtime.ID) (record.Record, error) {
+	rec, err := b.ReadRunning(ctx, id)
 	if err == nil && !rec.Untracked && !b.alive(rec) {
 		err = runtime.ErrNotRunning
 	}
@@ -28,9 +28,9 @@ func (b *Backend) readAlive(id runtime.ID) (record.Record, error) {
 }
 
 // unlessEnded blames an error on the end of the unit, if that has come.
-func (b *Backend) unlessEnded(id runtime.ID, err error) error {
+func (b *Backend) unlessEnded(ctx context.Context, id runtime.ID, err error) error {
 	if err != nil {
-		if _, ended := b.readAlive(id); ended != nil {
+		if _, ended := b.readAlive(ctx, id); ended != nil {
 			return ended
 		}
 	}
@@ -41,7 +41,7 @@ func (b *Backend) consoleOf(id runtime.ID) console.Address { return console.Addr
 
 // Exec implements runtime.Sessions.
 func (b *Backend) Exec(ctx context.Context, id runtime.ID, launch runtime.Launch, streams runtime.Streams) (code int, err error) {
-	rec, err := b.readAlive(id)
+	rec, err := b.readAlive(ctx, id)
 	if err != nil {
 		return 0, err
 	}
@@ -56,7 +56,7 @@ func (b *Backend) Exec(ctx context.Context, id runtime.ID, launch runtime.Launch
 	if ctx.Err() != nil {
 		return 0, ctx.Err()
 	}
-	return code, b.unlessEnded(id, err)
+	return code, b.unlessEnded(ctx, id, err)
 }
 
 // visit runs a process in a job within the unit's, which ends with our handle to it.
@@ -79,7 +79,7 @@ func (b *Backend) visit(ctx context.Context, id runtime.ID, workload job.Job, la
 	defer child.Close()
 	defer child.Join(streams)(ctx)
 	// A job that was terminated a moment ago still takes a process.
-	if _, err := b.readAlive(id); err != nil || !child.Wait(ctx) {
+	if _, err := b.readAlive(ctx, id); err != nil || !child.Wait(ctx) {
 		killing, cancel := context.WithTimeout(context.WithoutCancel(ctx), supervisorPatience)
 		defer cancel()
 		return 0, errors.Join(err, ctx.Err(), own.Kill(killing))
@@ -90,7 +90,7 @@ func (b *Backend) visit(ctx context.Context, id runtime.ID, workload job.Job, la
 
 // Attach implements runtime.Sessions.
 func (b *Backend) Attach(ctx context.Context, id runtime.ID, streams runtime.Streams, last bool) error {
-	rec, err := b.readAlive(id)
+	rec, err := b.readAlive(ctx, id)
 	if err != nil {
 		return err
 	}
@@ -98,12 +98,12 @@ func (b *Backend) Attach(ctx context.Context, id runtime.ID, streams runtime.Str
 	if config == nil {
 		return runtime.Refuse("it has no console")
 	}
-	return b.unlessEnded(id, b.consoleOf(id).Attach(ctx, config.Console, streams, last))
+	return b.unlessEnded(ctx, id, b.consoleOf(id).Attach(ctx, config.Console, streams, last))
 }
 
 // Connect implements runtime.Sessions. Every unit is on the host's network.
 func (b *Backend) Connect(ctx context.Context, id runtime.ID, to netip.AddrPort) (net.Conn, error) {
-	if _, err := b.readAlive(id); err != nil {
+	if _, err := b.readAlive(ctx, id); err != nil {
 		return nil, err
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", to.String())

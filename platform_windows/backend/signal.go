@@ -5,10 +5,8 @@ package backend
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/windows"
 
@@ -44,7 +42,7 @@ func (b *Backend) Signal(ctx context.Context, id runtime.ID, name string, all bo
 	if err != nil {
 		return err
 	}
-	rec, err := b.readAlive(id)
+	rec, err := b.readAlive(ctx, id)
 	switch {
 	case err != nil:
 		return err
@@ -57,7 +55,7 @@ func (b *Backend) Signal(ctx context.Context, id runtime.ID, name string, all bo
 	}
 	main, err := process.Open(rec.PID, rec.Process.Birth)
 	if err != nil {
-		return b.unlessEnded(id, err)
+		return b.unlessEnded(ctx, id, err)
 	}
 	defer main.Close()
 	switch name {
@@ -68,15 +66,13 @@ func (b *Backend) Signal(ctx context.Context, id runtime.ID, name string, all bo
 	default:
 		err = b.interrupt(ctx, rec, windows.CTRL_C_EVENT)
 	}
-	return b.unlessEnded(id, err)
+	return b.unlessEnded(ctx, id, err)
 }
 
 // interrupt needs a handle held to the main process, so that the PID stays its own.
 func (b *Backend) interrupt(ctx context.Context, rec record.Record, event int) error {
-	sender := exec.CommandContext(ctx, b.helper, process.InterruptRole, strconv.Itoa(rec.PID), strconv.Itoa(event))
-	sender.SysProcAttr = &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS}
-	if output, err := sender.CombinedOutput(); err != nil {
-		return fmt.Errorf("cannot reach its console (%w): %s", err, strings.TrimSpace(string(output)))
+	if err := job.RunHelper(ctx, b.helper, process.InterruptRole, strconv.Itoa(rec.PID), strconv.Itoa(event)); err != nil {
+		return fmt.Errorf("cannot reach its console: %w", err)
 	}
 	return nil
 }

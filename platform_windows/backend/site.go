@@ -9,19 +9,17 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/Microsoft/go-winio"
 	"github.com/moby/sys/atomicwriter"
 	"golang.org/x/sys/windows"
 
+	"tasklet/platform_windows/job"
 	"tasklet/platform_windows/object"
-	"tasklet/platform_windows/process"
 	"tasklet/platform_windows/watcher"
 )
 
@@ -62,6 +60,10 @@ func (s *site) Program() string { return s.program }
 func (s *site) Log() string     { return s.log }
 func (*site) Wake(*os.Process)  {}
 
+func (s *site) TryProgram(ctx context.Context) error {
+	return job.RunHelper(ctx, s.program, "--version")
+}
+
 func (s *site) Dial(ctx context.Context) (io.ReadWriteCloser, int, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
@@ -99,29 +101,19 @@ func (s *site) Current(pid int) bool {
 		strings.EqualFold(filepath.Base(windows.UTF16ToString(path)), filepath.Base(s.program))
 }
 
-// Start gives the keeper no console and, where the daemon's job allows, no job:
-// the end of either would be its end too.
+// Start keeps the keeper out of the daemon's console and job: the end of either would be its end too.
 func (s *site) Start(context.Context) error {
-	env, err := process.SystemEnvironment()
+	log, _ := watcher.OpenOutput(s.log) // a full disk must not stop recovery
+	defer log.Close()
+	keeper, err := job.Helper{Argv: []string{s.program, watcher.Role, string(s.instance)}, Stderr: log}.Start()
 	if err != nil {
 		return err
 	}
-	log, _ := watcher.OpenOutput(s.log) // a full disk must not stop recovery
-	defer log.Close()
-	for _, flags := range []uint32{windows.CREATE_BREAKAWAY_FROM_JOB, 0} {
-		keeper := exec.Command(s.program, watcher.Role, string(s.instance))
-		keeper.Dir, keeper.Env = env.Get("SYSTEMROOT"), env.Entries()
-		if keeper.SysProcAttr = (&syscall.SysProcAttr{CreationFlags: flags | windows.DETACHED_PROCESS}); log != nil {
-			keeper.Stderr = log
-		}
-		if err = keeper.Start(); err == nil {
-			s.children.Add(1)
-			go func() {
-				defer s.children.Add(-1)
-				_ = keeper.Wait()
-			}()
-			return nil
-		}
-	}
-	return fmt.Errorf("cannot run %s: %w", s.program, err)
+	s.children.Add(1)
+	go func() {
+		defer s.children.Add(-1)
+		defer keeper.Close()
+		keeper.Wait(context.Background())
+	}()
+	return nil
 }

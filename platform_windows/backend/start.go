@@ -20,29 +20,13 @@ import (
 	"tasklet/runtime/record"
 )
 
-// Start implements runtime.Runtime.
-func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) error {
-	rec, err := b.read(id)
-	switch {
-	case err != nil || rec.Phase() != runtime.Created:
-		return err
-	case !rec.Kind.HasWorkload():
-		return fmt.Errorf("unit %s is not of a kind that runs", id)
-	case rec.Process != nil:
-		return b.keeper.Adopt(ctx, id) // waits for the launch that has claimed it
-	}
-	plan, err := b.plan(ctx, id, launch)
-	if err != nil && ctx.Err() != nil {
-		return err
-	} else if err != nil {
-		return b.keeper.Abort(ctx, id, err.Error())
+func (h host) Plan(ctx context.Context, _ *keeper.Peer, rec record.Record, launch runtime.Launch) (json.RawMessage, int, error) {
+	plan, err := h.plan(ctx, rec.ID, launch)
+	if err != nil {
+		return nil, 0, err
 	}
 	encoded, err := json.Marshal(plan)
-	if err != nil {
-		return err
-	}
-	launch.Enter(runtime.StageProcess)
-	return b.keeper.Do(ctx, func(p *keeper.Peer) error { return p.Start(ctx, id, encoded, 0) })
+	return encoded, 0, err
 }
 
 func (b *Backend) plan(ctx context.Context, id runtime.ID, launch runtime.Launch) (plan watcher.Plan, err error) {

@@ -54,7 +54,7 @@ func (s *Server) Serve(ends stdio.Ends) (finish func()) {
 	go s.accept()
 	return func() {
 		copied(context.Background())
-		s.log.close()
+		s.log.Close()
 		s.mu.Lock()
 		attached := s.attached
 		s.attached = nil
@@ -75,7 +75,7 @@ type outlet struct {
 }
 
 func (o outlet) Write(output []byte) (int, error) {
-	o.log.write(o.stream, output)
+	o.log.Append(o.stream, output)
 	o.mu.Lock()
 	attached := maps.Clone(o.attached)
 	o.mu.Unlock()
@@ -114,7 +114,7 @@ func (s *Server) answer(client *link) {
 		}
 		_ = client.send(event{})
 	case opDropped:
-		_ = client.send(event{Dropped: s.log.dropped()})
+		_ = client.send(event{Dropped: s.log.Dropped()})
 	case opVisit:
 		s.visit(client)
 	}

@@ -4,19 +4,18 @@ package console
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"tasklet/platform_windows/files"
 	"tasklet/runtime"
 	"tasklet/runtime/logs"
 )
 
 // sink is where a console's output goes. It never fails a write, but drops it.
 type sink interface {
-	write(stream string, output []byte)
-	// dropped counts bytes.
-	dropped() uint64
-	close()
+	Append(stream string, output []byte)
+	Dropped() uint64
+	Close()
 }
 
 func newSink(config runtime.Console) (sink, error) {
@@ -25,28 +24,7 @@ func newSink(config runtime.Console) (sink, error) {
 		defer s.file.Close()
 		return s, s.file.Reopen()
 	}
-	s := &sandboxSink{files: map[string]*logs.File{}}
-	for _, stream := range []string{runtime.Stdout, runtime.Stderr} {
-		s.files[stream] = &logs.File{Sandbox: config.Sandbox, Stream: stream, Rotation: config.Rotation}
-	}
-	return s, nil
-}
-
-type sandboxSink struct {
-	files map[string]*logs.File
-	lost  atomic.Uint64
-}
-
-func (s *sandboxSink) write(stream string, output []byte) {
-	s.lost.Add(uint64(s.files[stream].Write(output)))
-}
-
-func (s *sandboxSink) dropped() uint64 { return s.lost.Load() }
-
-func (s *sandboxSink) close() {
-	for _, file := range s.files {
-		file.Close()
-	}
+	return logs.NewPair(config, files.Disk.OpenRegular, nil), nil
 }
 
 // criSink has its file open only during a write, so the kubelet can rename it at any other time.
@@ -57,7 +35,7 @@ type criSink struct {
 	pending map[string][]byte
 }
 
-func (s *criSink) write(stream string, output []byte) {
+func (s *criSink) Append(stream string, output []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending[stream] = append(s.pending[stream], output...)
@@ -72,13 +50,13 @@ func (s *criSink) emit(stream string, count int) {
 	}
 }
 
-func (s *criSink) dropped() uint64 {
+func (s *criSink) Dropped() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return uint64(s.file.Dropped)
+	return s.file.Dropped()
 }
 
-func (s *criSink) close() {
+func (s *criSink) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for stream, pending := range s.pending {

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"syscall"
 
 	"golang.org/x/sys/windows"
 
@@ -18,6 +16,8 @@ import (
 	"tasklet/platform_windows/process"
 	"tasklet/platform_windows/stdio"
 	"tasklet/runtime"
+	"tasklet/runtime/keeper"
+	"tasklet/runtime/wait"
 )
 
 // Role is the first argument that makes the keeper's program call Supervise.
@@ -45,40 +45,41 @@ func (o Orders) Launch(ctx context.Context) (process.Handle, int, error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	supervisor := exec.Command(self, Role)
-	supervisor.Stderr, supervisor.SysProcAttr = os.Stderr, &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS}
-	input, err1 := supervisor.StdinPipe()
-	output, err2 := supervisor.StdoutPipe()
+	stdin, input, err1 := os.Pipe()
+	output, stdout, err2 := os.Pipe()
+	defer input.Close()
+	defer output.Close()
+	var supervisor process.Handle
 	if err = errors.Join(err1, err2); err == nil {
-		err = supervisor.Start()
+		supervisor, err = job.Helper{Argv: []string{self, Role}, Stdin: stdin, Stdout: stdout, Stderr: os.Stderr}.Start()
 	}
-	if err != nil {
+	if _, _ = stdin.Close(), stdout.Close(); err != nil {
 		return 0, 0, fmt.Errorf("cannot start its supervisor: %w", err)
 	}
-	defer func() {
-		_, _ = input.Close(), output.Close()
-		_ = supervisor.Process.Release()
-	}()
-	defer context.AfterFunc(ctx, func() { _ = supervisor.Process.Kill() })()
+	defer supervisor.Close()
+	defer wait.Interrupt(ctx, func() { supervisor.Terminate(job.KilledCode) })()
 	var started report
 	if json.NewEncoder(input).Encode(o) != nil || json.NewDecoder(output).Decode(&started) != nil {
-		return 0, 0, errors.New("its supervisor died")
+		return 0, 0, keeper.MayHaveRun(errors.New("its supervisor died"))
 	} else if started.Error != "" {
 		return 0, 0, errors.New(started.Error)
 	}
 	main, err := process.Open(started.PID, started.Birth)
-	if err != nil {
-		return 0, 0, err
+	if err == nil {
+		err = json.NewEncoder(input).Encode(started)
 	}
-	return main, started.PID, json.NewEncoder(input).Encode(started)
+	if err != nil {
+		return main, 0, keeper.MayHaveRun(err)
+	}
+	return main, started.PID, nil
 }
 
 // Supervise starts a unit's main process and serves its console. It stays outside the
 // job, so it counts against no limit and is there to log the last output after a kill.
 func Supervise() error {
 	var orders Orders
-	keeper := json.NewDecoder(os.Stdin)
-	if err := keeper.Decode(&orders); err != nil {
+	fromKeeper := json.NewDecoder(os.Stdin)
+	if err := fromKeeper.Decode(&orders); err != nil {
 		return err
 	}
 	j, child, finish, err := orders.start()
@@ -87,7 +88,7 @@ func Supervise() error {
 	}
 	defer finish()
 	_ = json.NewEncoder(os.Stdout).Encode(report{PID: child.PID, Birth: child.Birth()})
-	if keeper.Decode(new(report)) == nil { // or else no record will ever name the process
+	if fromKeeper.Decode(new(report)) == nil { // or else no record will ever name the process
 		child.Wait(context.Background())
 	}
 	return j.Terminate() // what it left behind would hold the pipes open

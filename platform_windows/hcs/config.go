@@ -115,19 +115,8 @@ func systemConfig(launch runtime.Launch) (*hcsshim.ContainerConfig, error) {
 	return config, nil
 }
 
-func mountsOf(launch runtime.Launch) (mounts []runtime.Mount) {
-	if launch.Sandbox != "" {
-		mounts = append(mounts, runtime.Mount{Source: launch.Sandbox, Target: SandboxPath})
-	}
-	if group := launch.Group; group != nil {
-		for _, volume := range group.Volumes {
-			mounts = append(mounts, runtime.Mount{Source: group.Source(volume), Target: filepath.Join(SandboxPath, volume.Name)})
-			if volume.Target != "" {
-				mounts = append(mounts, runtime.Mount{Source: group.Source(volume), Target: volume.Target})
-			}
-		}
-	}
-	return append(mounts, launch.Container.Mounts...)
+func mountsOf(launch runtime.Launch) []runtime.Mount {
+	return append(launch.SandboxMounts(SandboxPath), launch.Container.Mounts...)
 }
 
 // withEnv adds NAME=VALUE entries to a process's variables.

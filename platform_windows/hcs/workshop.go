@@ -18,8 +18,8 @@ import (
 	"github.com/Microsoft/hcsshim"
 	"github.com/moby/sys/atomicwriter"
 
+	"tasklet/platform_windows/files"
 	"tasklet/runtime"
-	"tasklet/runtime/disk"
 	"tasklet/runtime/images"
 )
 
@@ -199,5 +199,5 @@ func (w Workshop) removeScratch(id runtime.ID) error {
 
 // Footprint is the size of the writable layer's disk file.
 func (w Workshop) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
-	return disk.Usage(ctx, w.scratch(id))
+	return files.Disk.Usage(ctx, w.scratch(id))
 }

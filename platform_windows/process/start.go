@@ -30,6 +30,8 @@ type Place struct {
 	// Terminal is a pseudoconsole. Without one it has Streams, and a hidden console of its own.
 	Terminal windows.Handle
 	Streams  [3]windows.Handle
+	// Detached does without that hidden console.
+	Detached bool
 	// Kept are inherited with no right to use them.
 	Kept []windows.Handle
 }
@@ -58,6 +60,10 @@ func (c Command) Start(place Place) (Handle, int, error) {
 	}
 	if place.Terminal == 0 {
 		startup.StdInput, startup.StdOutput, startup.StdErr = inherited[0], inherited[1], inherited[2]
+	}
+	if place.Detached {
+		flags |= windows.DETACHED_PROCESS
+	} else if place.Terminal == 0 {
 		flags |= windows.CREATE_NO_WINDOW
 	}
 	attributes, err := place.attributes(inherited)

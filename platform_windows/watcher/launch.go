@@ -3,7 +3,6 @@
 package watcher
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,7 +17,9 @@ import (
 	"tasklet/platform_windows/object"
 	"tasklet/platform_windows/process"
 	"tasklet/runtime"
+	"tasklet/runtime/keeper"
 	"tasklet/runtime/record"
+	"tasklet/runtime/wait"
 )
 
 // Plan is what the keeper is to start.
@@ -120,19 +121,12 @@ func (l *launcher) supervise(j job.Job, plan []byte, run func(...*os.File) (proc
 	if err := errors.Join(err1, err2, err3, err); err != nil {
 		return main, 0, err
 	}
-	terminated := make(chan struct{})
-	spare := context.AfterFunc(l.wanted, func() {
-		defer close(terminated)
-		_ = j.Terminate()
-	})
-	defer func() {
-		if !spare() {
-			<-terminated // before the handle is closed
-		}
-	}()
+	defer wait.Interrupt(l.wanted, func() { _ = j.Terminate() })()
 	_, _ = orders.Write(plan)
-	if answer, _ := io.ReadAll(answers); string(answer) != Started {
-		return main, 0, fmt.Errorf("cannot start the container's process: %s", cmp.Or(string(answer), "its supervisor died"))
+	if answer, _ := io.ReadAll(answers); len(answer) == 0 {
+		return main, 0, keeper.MayHaveRun(errors.New("its supervisor died"))
+	} else if string(answer) != Started {
+		return main, 0, fmt.Errorf("cannot start the container's process: %s", answer)
 	}
 	return main, pid, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tasklet/runtime"
+	"tasklet/runtime/conformance/transcript"
 	"tasklet/runtime/logs"
 )
 
@@ -63,7 +64,7 @@ var consoleCases = map[string]func(*bed){
 		require.NoError(b, b.rt.Attach(b.ctx, id, runtime.Streams{In: strings.NewReader("first\n")}, false))
 		b.awaitOutput(id, "first")
 		b.restart(func() {})
-		var out, errOut transcript
+		var out, errOut transcript.Buffer
 		require.NoError(b, b.rt.Attach(b.ctx, id, runtime.Streams{In: strings.NewReader("second\n"), Out: &out, Err: &errOut}, true))
 		require.True(b, strings.HasSuffix(out.String(), "second\n"), out.String())
 		require.Equal(b, "over\n", errOut.String())
@@ -72,7 +73,7 @@ var consoleCases = map[string]func(*bed){
 	},
 	"an attach says from when it misses no output": func(b *bed) {
 		id := b.runOn(runtime.Console{}, "await go", "say first")
-		var out transcript
+		var out transcript.Buffer
 		require.NoError(b, b.rt.Attach(b.ctx, id, runtime.Streams{Out: &out, Attached: func() { b.release(id) }}, false))
 		require.Equal(b, "first\n", out.String())
 	},
@@ -82,7 +83,7 @@ var consoleCases = map[string]func(*bed){
 		b.restart(func() {})
 		keys, keyboard := io.Pipe()
 		defer keyboard.Close()
-		var out transcript
+		var out transcript.Buffer
 		require.NoError(b, b.rt.Attach(b.ctx, id, runtime.Streams{In: io.MultiReader(strings.NewReader("typed\r"), keys), Out: &out, Terminal: true}, false))
 		require.Contains(b, out.String(), "TYPED")
 		require.Equal(b, &runtime.Exit{Code: 42}, b.outcome(id).Exit)

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net/netip"
@@ -14,32 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tasklet/runtime"
+	"tasklet/runtime/conformance/transcript"
 )
 
-// transcript is output that may be read while it is written.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-	// dawdle, if set, comes before each write.
-	dawdle func()
-}
-
-func (t *transcript) Write(output []byte) (int, error) {
-	if t.dawdle != nil {
-		t.dawdle()
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.Write(output)
-}
-
-func (t *transcript) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.text.String()
-}
-
-func (b *bed) awaitText(t *transcript, text string) {
+func (b *bed) awaitText(t *transcript.Buffer, text string) {
 	b.Helper()
 	b.until("the session shows "+text, func() bool { return strings.Contains(t.String(), text) })
 }
@@ -50,7 +27,7 @@ func (b *bed) exec(ctx context.Context, id runtime.ID, streams runtime.Streams, 
 
 // execTree runs an exec that has a detached child, until ctx ends.
 func (b *bed) execTree(ctx context.Context, id runtime.ID) (pids []int, ended <-chan error) {
-	var out transcript
+	var out transcript.Buffer
 	result := make(chan error, 1)
 	go func() {
 		_, err := b.exec(ctx, id, runtime.Streams{Out: &out}, "pid", "detach sleep", "say ready", "sleep")
@@ -72,7 +49,7 @@ var sessionCases = map[string]func(*bed){
 		launch := b.launch(id, runtime.Limits{}, "env WORD", "echo", "complain err", "write made", "exit 42")
 		launch.Env = []string{"WORD=given"}
 		input := strings.Repeat("more than a pipe holds \x00\xff\r\n", 20_000)
-		var out, errOut transcript
+		var out, errOut transcript.Buffer
 		code, err := b.rt.Exec(b.ctx, id, launch, runtime.Streams{In: strings.NewReader(input), Out: &out, Err: &errOut})
 		require.NoError(b, err)
 		require.Equal(b, 42, code)
@@ -92,7 +69,7 @@ var sessionCases = map[string]func(*bed){
 	},
 	"an exec ends though its child holds the output, and a slow client misses none": func(b *bed) {
 		id := b.run("sleep")
-		out := transcript{dawdle: sync.OnceFunc(func() {
+		out := transcript.Buffer{Dawdle: sync.OnceFunc(func() {
 			b.release(id)
 			for _, err := os.Stat(b.path(id, "done")); err != nil && b.ctx.Err() == nil; _, err = os.Stat(b.path(id, "done")) {
 				time.Sleep(10 * time.Millisecond)
@@ -126,7 +103,7 @@ var sessionCases = map[string]func(*bed){
 	},
 	"an exec can have a terminal": func(b *bed) {
 		id := b.run("sleep")
-		var out transcript
+		var out transcript.Buffer
 		streams := runtime.Streams{In: strings.NewReader("typed\r"), Out: &out, Terminal: true, Size: runtime.TerminalSize{Width: 101, Height: 31}}
 		code, err := b.exec(b.ctx, id, streams, "size", "shout", "exit 42")
 		require.NoError(b, err)

@@ -5,8 +5,6 @@ package disk
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,17 +12,35 @@ import (
 	"tasklet/runtime"
 )
 
-// ErrMountPoint is in the error of a RemoveTree that met a mount.
-var ErrMountPoint = errors.New("is a mount point, and was left with the folders above it")
+var (
+	// ErrMountPoint is in the error of a RemoveTree that met a mount.
+	ErrMountPoint = errors.New("is a mount point, and was left with the folders above it")
+	// ErrNotRegular is in the error of an OpenRegular that met a link, a folder, a FIFO or a device.
+	ErrNotRegular = errors.New("no longer a regular file")
+)
+
+// OS is how a platform does that.
+type OS interface {
+	Space(dir string) (used, free uint64, err error)
+	Measure(ctx context.Context, dir string, sum *Tally) error
+	// RemoveOnce makes one pass.
+	RemoveOnce(dir string) error
+	// OpenRegular is root.OpenFile that looks first: a container can make a device
+	// in its sandbox, and opening one can act on it.
+	OpenRegular(root *os.Root, name string, flags int, mode fs.FileMode) (*os.File, error)
+}
+
+// Disk is a host's files.
+type Disk struct{ OS }
 
 // removalPasses bounds the race with a process that goes on making files.
 const removalPasses = 4
 
 // Usage counts dir and all in it, and the bytes allocated to them. A file
 // with several names counts once. What vanishes meanwhile or cannot be read is left out.
-func Usage(ctx context.Context, dir string) (runtime.DiskUsage, error) {
-	sum := tally{seen: map[fileID]bool{}}
-	if err := measure(ctx, filepath.Clean(dir), &sum); err != nil {
+func (d Disk) Usage(ctx context.Context, dir string) (runtime.DiskUsage, error) {
+	sum := Tally{seen: map[FileID]bool{}}
+	if err := d.Measure(ctx, filepath.Clean(dir), &sum); err != nil {
 		return runtime.DiskUsage{}, &fs.PathError{Op: "measure", Path: dir, Err: err}
 	}
 	return sum.DiskUsage, nil
@@ -32,14 +48,14 @@ func Usage(ctx context.Context, dir string) (runtime.DiskUsage, error) {
 
 // RemoveTree removes as much of dir as it can, and reports the first thing that
 // it could not. A dir that is already gone is no error.
-func RemoveTree(dir string) error {
+func (d Disk) RemoveTree(dir string) error {
 	clean := filepath.Clean(dir)
 	if name := filepath.Base(clean); name == "." || name == ".." || filepath.Dir(clean) == clean {
 		return &fs.PathError{Op: "remove", Path: dir, Err: fs.ErrInvalid}
 	}
 	var err error
 	for range removalPasses {
-		err = remove(clean)
+		err = d.RemoveOnce(clean)
 		if _, gone := os.Lstat(clean); errors.Is(gone, fs.ErrNotExist) {
 			return nil
 		}
@@ -55,60 +71,10 @@ func RemoveTree(dir string) error {
 
 // Fullness returns how much of dir's file system is in use, from 0 to 1. As
 // with df, room that is reserved for others is neither used nor free.
-func Fullness(dir string) (fraction float64, err error) {
-	used, free, err := space(dir)
+func (d Disk) Fullness(dir string) (fraction float64, err error) {
+	used, free, err := d.Space(dir)
 	if err != nil {
 		return 0, &fs.PathError{Op: "measure the file system of", Path: dir, Err: err}
 	}
 	return float64(used) / float64(max(used+free, 1)), nil
-}
-
-type fileID struct{ device, number uint64 }
-
-type tally struct {
-	runtime.DiskUsage
-	seen map[fileID]bool
-}
-
-// add counts a file and says whether it is new. Only one that may be met again
-// is remembered: a file with several names, or a folder, which may be moved.
-func (t *tally) add(id fileID, bytes int64, mayRecur bool) bool {
-	if mayRecur {
-		if t.seen[id] {
-			return false
-		}
-		t.seen[id] = true
-	}
-	t.Bytes, t.Inodes = t.Bytes+uint64(bytes), t.Inodes+1
-	return true
-}
-
-// failures keeps the error that best explains why a tree is still there.
-type failures struct{ first error }
-
-func (f *failures) note(path func() string, err error) {
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		return
-	}
-	if f.first == nil || errors.Is(err, ErrMountPoint) && !errors.Is(f.first, ErrMountPoint) {
-		f.first = fmt.Errorf("%.1000q: %w", path(), err)
-	}
-}
-
-// eachName reads a folder in batches, so that a huge one takes little memory.
-func eachName(ctx context.Context, folder *os.File, visit func(name string) error) error {
-	for ctx.Err() == nil {
-		names, err := folder.Readdirnames(1024)
-		for _, name := range names {
-			if err := visit(name); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, io.EOF) || errors.Is(err, fs.ErrNotExist) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
 }

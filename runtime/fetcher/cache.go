@@ -33,7 +33,6 @@ type opener func(context.Context) (*source, error)
 type cache struct {
 	dir      string
 	capacity int64
-	listed   sync.Once
 
 	mu      sync.Mutex
 	entries map[key]*entry
@@ -59,14 +58,15 @@ type entry struct {
 	place *list.Element
 }
 
-func newCache(dir string, capacity int64) *cache {
-	return &cache{dir: dir, capacity: capacity, entries: map[key]*entry{}}
+func openCache(dir string, capacity int64) *cache {
+	c := &cache{dir: dir, capacity: capacity, entries: map[key]*entry{}}
+	c.list()
+	return c
 }
 
 // get opens a cached file, which stays until release is called. It joins or
 // begins the download if need be; that goes on while anyone waits for it.
 func (c *cache) get(ctx context.Context, k key, open opener) (file *os.File, release func(), err error) {
-	c.listed.Do(c.list)
 	e := c.join(k, open)
 	select {
 	case <-ctx.Done():

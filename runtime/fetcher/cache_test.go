@@ -128,8 +128,9 @@ func TestCacheIsRebuiltFromItsFolder(t *testing.T) {
 	partial, foreign := filepath.Join(dir, "v1-00-A.partial"), filepath.Join(dir, "notes")
 	require.NoError(t, os.WriteFile(partial, nil, 0o600))
 	require.NoError(t, os.WriteFile(foreign, nil, 0o600))
-	require.Equal(t, "a", downloads(t, fetcher.New(fetcher.Options{CacheDir: dir, CacheBytes: 15}), web, "ba"))
-	require.NoFileExists(t, partial)
+	smaller := fetcher.New(fetcher.Options{CacheDir: dir, CacheBytes: 15})
+	require.NoFileExists(t, partial, "a fetch may never come")
+	require.Equal(t, "a", downloads(t, smaller, web, "ba"))
 	require.FileExists(t, foreign)
 }
 

@@ -56,14 +56,13 @@ type Fetcher struct {
 	cache   *cache
 }
 
-// New makes a Fetcher. It does no I/O: the cache is listed when first used.
+// New makes a Fetcher, and lists its cache.
 func New(options Options) *Fetcher {
-	removePartial(options.CacheDir)
 	options.CacheBytes = cmp.Or(options.CacheBytes, DefaultCacheBytes)
 	options.MaxBytes = cmp.Or(options.MaxBytes, DefaultMaxBytes)
 	options.MaxEntries = cmp.Or(options.MaxEntries, DefaultMaxEntries)
 	options.StallTimeout = cmp.Or(options.StallTimeout, DefaultStallTimeout)
-	return &Fetcher{options: options, client: newClient(), cache: newCache(options.CacheDir, options.CacheBytes)}
+	return &Fetcher{options: options, client: newClient(), cache: openCache(options.CacheDir, options.CacheBytes)}
 }
 
 // Fetch puts the files in the sandbox in order, and stops at the first failure.

@@ -13,9 +13,9 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"time"
 
 	"tasklet/runtime"
+	"tasklet/runtime/stall"
 )
 
 const maxRedirects = 10
@@ -31,30 +31,25 @@ type source struct {
 	size int64
 	mode fs.FileMode
 
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	stall  *watchdog
+	ctx   context.Context
+	stall *stall.Watch
 }
 
 func (f *Fetcher) open(ctx context.Context, user runtime.Account, r request) (*source, error) {
 	s := &source{mode: plainMode}
-	s.ctx, s.cancel = context.WithCancelCause(ctx)
-	s.stall = newWatchdog(f.options.StallTimeout, s.cancel)
-	var err error
-	s.stall.watch(func() int {
+	s.ctx, s.stall = stall.New(ctx, f.options.StallTimeout, "--fetch-stall-timeout")
+	err := s.stall.Open(func() error {
 		if r.remote != nil {
-			err = s.openRemote(f.client, r.remote)
-		} else {
-			err = s.openLocal(user, r.local)
+			return s.openRemote(f.client, r.remote)
 		}
-		return 0
+		return s.openLocal(user, r.local)
 	})
 	if err == nil && s.size > f.options.MaxBytes {
 		err = errTooLarge(f.options.MaxBytes)
 	}
 	if err != nil {
-		defer s.Close()
-		return nil, cmp.Or(context.Cause(s.ctx), err)
+		s.Close()
+		return nil, err
 	}
 	s.body = &metered{ctx: s.ctx, from: s.body, budget: newBudget(f.options.MaxBytes)}
 	if r.sum != "" {
@@ -63,19 +58,10 @@ func (f *Fetcher) open(ctx context.Context, user runtime.Account, r request) (*s
 	return s, nil
 }
 
-func (s *source) Read(p []byte) (n int, err error) {
-	s.stall.watch(func() int {
-		n, err = s.body.Read(p)
-		return n
-	})
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = cmp.Or(context.Cause(s.ctx), err)
-	}
-	return n, err
-}
+func (s *source) Read(p []byte) (int, error) { return s.stall.Read(s.body, p) }
 
 // Close closes the connection or the file.
-func (s *source) Close() { s.cancel(nil) }
+func (s *source) Close() { s.stall.Close() }
 
 func newClient() *http.Client {
 	return &http.Client{
@@ -147,31 +133,6 @@ func (s *source) openLocal(user runtime.Account, path string) error {
 		return err
 	case <-s.ctx.Done():
 		return s.ctx.Err()
-	}
-}
-
-// watchdog cancels a source that gives less than a byte a second for a whole
-// timeout. Only time spent waiting for the source counts.
-type watchdog struct {
-	timeout time.Duration
-	expire  func()
-	waited  time.Duration
-	bytes   int
-}
-
-func newWatchdog(timeout time.Duration, cancel context.CancelCauseFunc) *watchdog {
-	return &watchdog{timeout: timeout, expire: func() {
-		cancel(fmt.Errorf("stalled: less than a byte a second for %s (the node's --fetch-stall-timeout)", timeout))
-	}}
-}
-
-func (w *watchdog) watch(read func() (bytes int)) {
-	began := time.Now()
-	defer time.AfterFunc(w.timeout-w.waited, w.expire).Stop()
-	w.bytes += read()
-	w.waited += time.Since(began)
-	if float64(w.bytes) >= w.timeout.Seconds() {
-		w.waited, w.bytes = 0, 0
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
-	"tasklet/runtime/disk"
+	"tasklet/runtime/wait"
 )
 
 const (
@@ -203,14 +203,14 @@ func (in ingest) makeLayers(ctx context.Context, layers []Layer, blobs []ocispec
 			if err := in.makeLayer(ctx, job); err != nil {
 				return err
 			}
-			if err := await(ctx, job.beneath); err != nil {
+			if err := wait.Closed(ctx, job.beneath); err != nil {
 				return err
 			}
 			close(done)
 			in.progress(Step{Layer: job.blob.Digest, Stage: Done, Bytes: job.blob.Size, Total: job.blob.Size})
 			var err error
 			if layers[i].DiskUsage = sizes[job.name]; layers[i].Inodes == 0 {
-				layers[i].DiskUsage, err = disk.Usage(ctx, in.layerDir(job.name))
+				layers[i].DiskUsage, err = in.config.Disk.Usage(ctx, in.layerDir(job.name))
 			}
 			return err
 		})
@@ -227,39 +227,12 @@ type layerJob struct {
 	beneath <-chan struct{}
 }
 
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// beginTurn needs s.mu, and that nobody has the layer's turn.
-func (s *Store) beginTurn(name LayerName) (end func()) {
-	over := make(chan struct{})
-	s.building[name] = over
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.building, name)
-		close(over)
-	}
-}
-
 func (in ingest) makeLayer(ctx context.Context, job layerJob) error {
-	in.mu.Lock()
-	for over := in.building[job.name]; over != nil; over = in.building[job.name] {
-		in.mu.Unlock()
-		if err := await(ctx, over); err != nil {
-			return err
-		}
-		in.mu.Lock()
+	release, err := in.building.Take(ctx, job.name)
+	if err != nil {
+		return err
 	}
-	end := in.beginTurn(job.name)
-	in.mu.Unlock()
-	defer end()
+	defer release()
 	if _, err := os.Stat(in.layerDir(job.name)); err == nil {
 		return nil
 	}
@@ -311,7 +284,7 @@ func (in ingest) unpack(ctx context.Context, job layerJob, blob io.Reader, dir s
 	defer plain.Close()
 	verifier := job.content.Verifier()
 	tar := bufio.NewReaderSize(io.TeeReader(plain, verifier), 256<<10)
-	if err := in.config.Layers.Unpack(ctx, dir, Parents{Dirs: job.parents, Await: func() error { return await(ctx, job.beneath) }}, tar); err != nil {
+	if err := in.config.Layers.Unpack(ctx, dir, Parents{Dirs: job.parents, Await: func() error { return wait.Closed(ctx, job.beneath) }}, tar); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, tar); err != nil {

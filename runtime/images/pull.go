@@ -23,6 +23,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"tasklet/runtime"
+	"tasklet/runtime/stall"
 	"tasklet/runtime/textfile"
 )
 
@@ -186,49 +187,35 @@ func (bearer) AddResponses(context.Context, []*http.Response) error {
 	return docker.ErrInvalidAuthorization
 }
 
-// stallWatch fails a request that has been waited for too long without a byte.
-// A slow download may take as long as it needs.
+// stallWatch fails a request that stalls. A slow download may take as long as it needs.
 type stallWatch struct {
 	next    http.RoundTripper
 	timeout time.Duration
 }
 
-func (w stallWatch) RoundTrip(req *http.Request) (*http.Response, error) {
-	ctx, cancel := context.WithCancelCause(req.Context())
-	timer := time.AfterFunc(w.timeout, func() {
-		cancel(fmt.Errorf("%s has sent nothing for %v; try again, or raise --pull-stall-timeout", req.URL.Host, w.timeout))
-	})
-	defer timer.Stop()
+func (w stallWatch) RoundTrip(req *http.Request) (response *http.Response, err error) {
+	ctx, watch := stall.New(req.Context(), w.timeout, "--pull-stall-timeout")
 	req = req.WithContext(ctx)
 	req.Close = true // the client serves one pull, and must leave no connection
-	response, err := w.next.RoundTrip(req)
-	if err != nil {
-		defer cancel(nil)
-		return nil, cmp.Or(context.Cause(ctx), err)
+	if err := watch.Open(func() error {
+		response, err = w.next.RoundTrip(req)
+		return err
+	}); err != nil {
+		watch.Close()
+		return nil, err
 	}
-	response.Body = &watchedBody{ReadCloser: response.Body, ctx: ctx, cancel: cancel, timer: timer, timeout: w.timeout}
+	response.Body = watchedBody{response.Body, watch}
 	return response, nil
 }
 
 type watchedBody struct {
-	io.ReadCloser
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	timer   *time.Timer
-	timeout time.Duration
+	body  io.ReadCloser
+	watch *stall.Watch
 }
 
-func (b *watchedBody) Read(buffer []byte) (int, error) {
-	b.timer.Reset(b.timeout)
-	defer b.timer.Stop()
-	n, err := b.ReadCloser.Read(buffer)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = cmp.Or(context.Cause(b.ctx), err)
-	}
-	return n, err
-}
+func (b watchedBody) Read(p []byte) (int, error) { return b.watch.Read(b.body, p) }
 
-func (b *watchedBody) Close() error {
-	defer b.cancel(nil)
-	return b.ReadCloser.Close()
+func (b watchedBody) Close() error {
+	defer b.watch.Close()
+	return b.body.Close()
 }

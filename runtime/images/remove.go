@@ -121,14 +121,17 @@ func (s *Store) discardUnneeded() (trash string, err error) {
 // discard takes the layer's turn, for a pull that began meanwhile may want it.
 func (s *Store) discard(name LayerName, trash string) error {
 	s.mu.Lock()
-	if s.leases[name] > 0 {
-		s.spared = true
-		s.mu.Unlock()
+	var release func()
+	free := s.leases[name] == 0
+	if free {
+		release, free = s.building.TryTake(name)
+	}
+	s.spared = s.spared || !free
+	s.mu.Unlock()
+	if !free {
 		return nil
 	}
-	done := s.beginTurn(name)
-	s.mu.Unlock()
-	defer done()
+	defer release()
 	defer crashpoint.Around(crashpoint.Rename, "unused layer")()
 	return os.Rename(s.layerDir(name), filepath.Join(trash, string(name)))
 }

@@ -31,6 +31,8 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/disk"
+	"tasklet/runtime/wait"
 )
 
 // ErrNotFound means that neither the store nor, in a pull, the registry has an image.
@@ -61,9 +63,10 @@ type Parents struct {
 type Config struct {
 	Dir    string
 	Layers Layers
+	Disk   disk.Disk
 	// RegistryConfigDir has a folder with a hosts.toml for each registry that needs one.
 	RegistryConfigDir string
-	// StallTimeout is how long a registry may send nothing.
+	// StallTimeout is how long a registry may send less than a byte a second.
 	StallTimeout time.Duration
 }
 
@@ -80,8 +83,8 @@ type Store struct {
 	byName map[string]digest.Digest
 	// leases counts the pulls and mounts under way that need a layer.
 	leases map[LayerName]int
-	// building has the layers being made, each with a channel that closes after.
-	building map[LayerName]chan struct{}
+	// building has the layers being made or discarded.
+	building wait.Turns[LayerName]
 	// spared is true if a layer of no image was still needed at the last collection.
 	spared bool
 }
@@ -89,7 +92,7 @@ type Store struct {
 // Open lists the store. An image that is not whole is left out, and can be pulled again.
 func Open(config Config) *Store {
 	log.L.Logger.SetOutput(io.Discard) // containerd's packages log what they also return, or what is no fault
-	s := &Store{config: config, images: map[digest.Digest]Image{}, leases: map[LayerName]int{}, building: map[LayerName]chan struct{}{}}
+	s := &Store{config: config, images: map[digest.Digest]Image{}, leases: map[LayerName]int{}}
 	entries, err := os.ReadDir(s.indexDir())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		slog.Error("cannot list the images", "error", err)
@@ -264,6 +267,7 @@ func (s *Store) add(image Image, names []string) (Image, error) {
 	}
 	s.mu.Unlock()
 	if isKnown && len(losers) == 0 {
+		s.touch(image.ID)
 		return known, nil
 	}
 	if err := s.save(image); err != nil {

@@ -1,14 +1,17 @@
 package keeper
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	"tasklet/runtime"
 	"tasklet/runtime/record"
+	"tasklet/runtime/wait"
 )
 
 // Host is what the keeper needs of an operating system.
@@ -26,15 +29,23 @@ type Launcher interface {
 	// Ready, which is optional, waits until the process is fit to be moved.
 	Ready() (pid int, err error)
 	// Run carries out a plan in the host's own format. Nothing of the unit runs
-	// before claim has succeeded.
+	// before claim has succeeded. After an error nothing runs, and unless that is
+	// ErrMayHaveRun, nothing ever did.
 	Run(id runtime.ID, plan json.RawMessage, claim func(record.Process) error) (record.Process, error)
 	// Discard ends the process, even in the middle of Run.
 	Discard()
 }
 
+// ErrMayHaveRun marks a launch that failed when its process may have begun.
+var ErrMayHaveRun = errors.New("its launch was cut short")
+
+// MayHaveRun makes a cause ErrMayHaveRun.
+func MayHaveRun(cause error) error { return fmt.Errorf("%w (%w)", ErrMayHaveRun, cause) }
+
 const (
 	// abortPatience is how long a launch under way may go on once it is unwanted.
-	abortPatience = time.Second
+	// Ending it loses the status, and on a busy node a sound launch takes seconds.
+	abortPatience = 10 * time.Second
 	writeRetry    = time.Second
 )
 
@@ -46,28 +57,24 @@ type Keeper struct {
 	// work is read-locked by whatever has state that is not yet in a record.
 	work sync.RWMutex
 
-	mu       sync.Mutex
-	busy     map[runtime.ID]*turn
-	watched  map[runtime.ID]bool
-	sessions map[*session]bool
+	turns wait.Turns[runtime.ID]
+
+	mu        sync.Mutex
+	launching map[runtime.ID]Launcher
+	watched   map[runtime.ID]bool
+	sessions  map[*session]bool
 	// left is signalled when a session ends.
 	left *sync.Cond
-}
-
-// turn is one operation's hold on a unit.
-type turn struct {
-	done     chan struct{}
-	launcher Launcher // guarded by Keeper.mu
 }
 
 // New returns a keeper that has adopted every unit that has not ended.
 func New(store record.Store, host Host) (*Keeper, error) {
 	k := &Keeper{
-		book:     record.Book{Store: store},
-		host:     host,
-		busy:     map[runtime.ID]*turn{},
-		watched:  map[runtime.ID]bool{},
-		sessions: map[*session]bool{},
+		book:      record.Book{Store: store},
+		host:      host,
+		launching: map[runtime.ID]Launcher{},
+		watched:   map[runtime.ID]bool{},
+		sessions:  map[*session]bool{},
 	}
 	k.left = sync.NewCond(&k.mu)
 	ids, err := store.IDs()
@@ -86,7 +93,7 @@ func New(store record.Store, host Host) (*Keeper, error) {
 func (k *Keeper) Activity() (daemons, units int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return len(k.sessions), len(k.watched) + len(k.busy)
+	return len(k.sessions), len(k.watched) + k.turns.Len()
 }
 
 // AwaitSolitude returns once no daemon is connected.
@@ -99,23 +106,14 @@ func (k *Keeper) AwaitSolitude() {
 }
 
 // take waits until no other operation holds the unit.
-func (k *Keeper) take(id runtime.ID) (t *turn, release func()) {
-	t = &turn{done: make(chan struct{})}
+func (k *Keeper) take(id runtime.ID) (release func()) {
 	k.work.RLock()
-	k.mu.Lock()
-	for k.busy[id] != nil {
-		earlier := k.busy[id]
-		k.mu.Unlock()
-		<-earlier.done
+	end, _ := k.turns.Take(context.Background(), id)
+	return func() {
 		k.mu.Lock()
-	}
-	k.busy[id] = t
-	k.mu.Unlock()
-	return t, func() {
-		k.mu.Lock()
-		delete(k.busy, id)
+		delete(k.launching, id)
 		k.mu.Unlock()
-		close(t.done)
+		end()
 		k.work.RUnlock()
 	}
 }
@@ -133,7 +131,7 @@ func (k *Keeper) unclaimed(id runtime.ID) (bool, error) {
 
 // start launches a unit's process, with the reserved launcher if there is one.
 func (k *Keeper) start(id runtime.ID, plan json.RawMessage, launcher Launcher) error {
-	t, release := k.take(id)
+	release := k.take(id)
 	defer release()
 	if fresh, err := k.unclaimed(id); !fresh {
 		if launcher != nil {
@@ -149,11 +147,14 @@ func (k *Keeper) start(id runtime.ID, plan json.RawMessage, launcher Launcher) e
 		}
 	}
 	k.mu.Lock()
-	t.launcher = launcher
+	k.launching[id] = launcher
 	k.mu.Unlock()
 
 	p, err := launcher.Run(id, plan, func(p record.Process) error { return k.book.SetProcess(id, p) })
-	if err != nil {
+	if errors.Is(err, ErrMayHaveRun) {
+		k.finish(id, runtime.Outcome{FinishedAt: time.Now(), Interrupted: shorten(err.Error())})
+		return nil
+	} else if err != nil {
 		k.neverStarted(id, err.Error())
 		return nil
 	}
@@ -165,11 +166,11 @@ func (k *Keeper) abort(id runtime.ID, reason string) error {
 	impatience := time.AfterFunc(abortPatience, func() {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		if t := k.busy[id]; t != nil && t.launcher != nil {
-			t.launcher.Discard()
+		if launcher := k.launching[id]; launcher != nil {
+			launcher.Discard()
 		}
 	})
-	_, release := k.take(id)
+	release := k.take(id)
 	defer release()
 	impatience.Stop()
 	if fresh, err := k.unclaimed(id); !fresh {
@@ -181,7 +182,7 @@ func (k *Keeper) abort(id runtime.ID, reason string) error {
 
 // adopt watches a unit that an earlier keeper launched.
 func (k *Keeper) adopt(id runtime.ID) error {
-	_, release := k.take(id)
+	release := k.take(id)
 	defer release()
 	k.mu.Lock()
 	watched := k.watched[id]
@@ -226,12 +227,16 @@ func (k *Keeper) setWatched(id runtime.ID, watched bool) {
 }
 
 func (k *Keeper) neverStarted(id runtime.ID, reason string) {
-	// The reason may quote a long argument, and must fit in the record.
-	const maxReason = 2000
-	if len(reason) > maxReason {
-		reason = reason[:maxReason/2] + "..." + reason[len(reason)-maxReason/2:]
+	k.finish(id, runtime.Outcome{FinishedAt: time.Now(), NotStarted: shorten(reason)})
+}
+
+// shorten fits a reason, which may quote a long argument, in a record.
+func shorten(reason string) string {
+	const most = 2000
+	if len(reason) > most {
+		return reason[:most/2] + "..." + reason[len(reason)-most/2:]
 	}
-	k.finish(id, runtime.Outcome{FinishedAt: time.Now(), NotStarted: reason})
+	return reason
 }
 
 func (k *Keeper) finish(id runtime.ID, outcome runtime.Outcome) {

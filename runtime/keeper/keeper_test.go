@@ -8,6 +8,7 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -17,7 +18,7 @@ import (
 
 // fakeHost stands in for the OS in orders of events that real processes cannot be held to.
 type fakeHost struct {
-	runs atomic.Int32
+	runs, discards atomic.Int32
 	// hanging, if set, is told of a launch that then hangs until it is discarded.
 	hanging chan struct{}
 }
@@ -31,7 +32,11 @@ func (h *fakeHost) NewLauncher() (Launcher, error)                              
 func (*fakeHost) Watch(runtime.ID, record.Process, func(runtime.Outcome)) error { return nil }
 func (*fakeHost) Upgrade(program string) error                                  { return errors.New("no " + program) }
 func (fakeLauncher) Ready() (int, error)                                        { return 7, nil }
-func (l fakeLauncher) Discard()                                                 { close(l.discarded) }
+
+func (l fakeLauncher) Discard() {
+	l.host.discards.Add(1)
+	close(l.discarded)
+}
 
 func (l fakeLauncher) Run(_ runtime.ID, _ json.RawMessage, claim func(record.Process) error) (record.Process, error) {
 	p := record.Process{PID: 7}
@@ -92,19 +97,34 @@ func TestOnlyTheReservedLauncherIsUsed(t *testing.T) {
 	require.Zero(t, host.runs.Load())
 }
 
-func TestAnAbortEndsALaunchThatHangs(t *testing.T) {
-	host := &fakeHost{hanging: make(chan struct{})}
+// A daemon that gives up on a reservation sends an abort, which may overtake it.
+func TestAReservationThatComesAfterAnAbortKeepsNoLauncher(t *testing.T) {
+	host := &fakeHost{}
 	book, c := connect(t, host)
-	started := make(chan error)
-	go func() { started <- c.Start(t.Context(), unit, nil, 0) }()
-	<-host.hanging
-	_, err := c.Hello(t.Context())
-	require.NoError(t, err)
 	require.NoError(t, c.Abort(t.Context(), unit, "unwanted"))
-	require.NoError(t, <-started)
-	outcome, err := book.Outcome(unit)
-	require.NoError(t, err)
-	require.NotEmpty(t, outcome.NotStarted)
+	_, err := c.Reserve(t.Context(), unit)
+	require.ErrorContains(t, err, "has ended")
+	require.NoError(t, book.Store.Remove(unit))
+	_, err = c.Reserve(t.Context(), unit)
+	require.Error(t, err)
+	require.EqualValues(t, 2, host.discards.Load())
+}
+
+func TestAnAbortEndsALaunchThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host := &fakeHost{hanging: make(chan struct{})}
+		book, c := connect(t, host)
+		started := make(chan error)
+		go func() { started <- c.Start(t.Context(), unit, nil, 0) }()
+		<-host.hanging
+		_, err := c.Hello(t.Context())
+		require.NoError(t, err)
+		require.NoError(t, c.Abort(t.Context(), unit, "unwanted"))
+		require.NoError(t, <-started)
+		outcome, err := book.Outcome(unit)
+		require.NoError(t, err)
+		require.NotEmpty(t, outcome.NotStarted)
+	})
 }
 
 // Every later daemon upgrades a keeper with these very lines.

@@ -7,11 +7,11 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"os/exec"
 	"sync"
 	"time"
 
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
 )
 
 const (
@@ -35,6 +35,8 @@ type Site interface {
 	// Wake resumes a keeper that has been stopped.
 	Wake(keeper *os.Process)
 	Program() string
+	// TryProgram has Program print its version.
+	TryProgram(ctx context.Context) error
 	Log() string
 }
 
@@ -95,7 +97,7 @@ func (l *Link) maintain(ctx context.Context, first chan<- error) {
 			if first == nil && ctx.Err() == nil {
 				slog.Error("no keeper", "error", err)
 			}
-			sleep(ctx, reconnectPause)
+			wait.Sleep(ctx, reconnectPause)
 			continue
 		}
 		l.set(p)
@@ -192,7 +194,7 @@ func (l *Link) Terminate(ctx context.Context) error {
 	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
-	for ; ctx.Err() == nil; sleep(ctx, time.Millisecond) {
+	for ; ctx.Err() == nil; wait.Sleep(ctx, time.Millisecond) {
 		if vacant, err := l.site.Vacant(); vacant || err != nil {
 			return errors.Join(err, process.Release())
 		}
@@ -209,11 +211,11 @@ func (l *Link) connect(ctx context.Context) (*Peer, error) {
 			if started, err = l.startIfAbsent(ctx, started); err != nil {
 				return nil, err
 			}
-			sleep(ctx, pause)
+			wait.Sleep(ctx, pause)
 			continue
 		case !upgraded && !l.site.Current(p.PID):
 			upgraded = true
-			if err := p.upgrade(ctx, l.site.Program()); err != nil {
+			if err := p.upgrade(ctx, l.site); err != nil {
 				slog.Warn("the keeper stays at its version", "error", err)
 			}
 			p.close()
@@ -268,23 +270,16 @@ func (l *Link) ping(ctx context.Context, p *Peer) (version int, err error) {
 }
 
 // upgrade tries the program first, since the keeper cannot come back from a bad one.
-func (p *Peer) upgrade(ctx context.Context, program string) error {
+func (p *Peer) upgrade(ctx context.Context, site Site) error {
 	ctx, cancel := context.WithTimeout(ctx, upgradeTimeout)
 	defer cancel()
-	if err := exec.CommandContext(ctx, program, "--version").Run(); err != nil {
-		return fmt.Errorf("%s does not run: %w", program, err)
+	if err := site.TryProgram(ctx); err != nil {
+		return fmt.Errorf("%s does not run: %w", site.Program(), err)
 	}
-	return p.Upgrade(ctx, program)
+	return p.Upgrade(ctx, site.Program())
 }
 
 func (p *Peer) close() {
 	p.Close()
 	_ = p.process.Release()
-}
-
-func sleep(ctx context.Context, span time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(span):
-	}
 }

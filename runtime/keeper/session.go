@@ -1,13 +1,16 @@
 package keeper
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
 
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/record"
 )
 
 // maxBacklog is how many outcomes a daemon may leave unread. Past that it is
@@ -117,6 +120,11 @@ func (s *session) reserve(id runtime.ID) (pid int, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// An abort that has overtaken us will not come again to discard it.
+	if _, err := s.keeper.book.Outcome(id); !errors.Is(err, record.ErrNoValue) {
+		launcher.Discard()
+		return 0, cmp.Or(err, errors.New("the unit has ended"))
+	}
 	if s.reserved[id] == nil {
 		s.reserved[id] = map[int]Launcher{}
 	}

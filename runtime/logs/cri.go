@@ -31,8 +31,8 @@ type CRIFile struct {
 	path    string
 	file    *os.File
 	dropped int
-	// Dropped counts all the bytes that ever were.
-	Dropped int
+	// everDropped includes the bytes that the log has owned up to.
+	everDropped uint64
 	// torn is true if the file ends in the middle of a line.
 	torn bool
 }
@@ -98,7 +98,12 @@ func (f *CRIFile) Write(scratch []byte, now time.Time, stream string, output []b
 	return lines
 }
 
-func (f *CRIFile) drop(bytes int) { f.dropped, f.Dropped = f.dropped+bytes, f.Dropped+bytes }
+func (f *CRIFile) drop(bytes int) {
+	f.dropped, f.everDropped = f.dropped+bytes, f.everDropped+uint64(bytes)
+}
+
+// Dropped counts bytes.
+func (f *CRIFile) Dropped() uint64 { return f.everDropped }
 
 func appendLines(lines []byte, prefix string, output []byte) []byte {
 	for line := range bytes.Lines(output) {

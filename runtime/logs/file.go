@@ -15,6 +15,7 @@ import (
 type File struct {
 	Sandbox, Stream string
 	Rotation        runtime.Rotation
+	OpenFile        Opener
 	// Claim, if set, gives a file or folder to the sandbox's owner, or refuses it with fs.ErrPermission.
 	Claim func(*os.File) error
 
@@ -91,7 +92,7 @@ func (f *File) overrun(root *os.Root, cause error) error {
 }
 
 func (f *File) open(root *os.Root, flags int) error {
-	current, err := openPart(root, f.Stream, os.O_WRONLY|os.O_APPEND|os.O_CREATE|flags)
+	current, err := f.OpenFile.part(root, f.Stream, os.O_WRONLY|os.O_APPEND|os.O_CREATE|flags)
 	if err != nil {
 		return err
 	}

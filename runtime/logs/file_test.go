@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bytes"
+	"context"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 
 	"tasklet/runtime"
 )
+
+var plain Opener = (*os.Root).OpenFile
 
 // readAll returns where the output that it found begins.
 func readAll(t *testing.T, o Output) (start int64, text []byte) {
@@ -32,13 +35,13 @@ func TestRotationKeepsTheNewestAtItsOffsets(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for files := 2; files <= 4; files++ {
 		const fileBytes = 50
-		o := Output{Sandbox: t.TempDir(), Rotated: true}
-		f := &File{Sandbox: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: fileBytes, Files: files}}
+		o := Output{OpenFile: plain, Sandbox: t.TempDir(), Rotated: true}
+		f := &File{OpenFile: plain, Sandbox: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: fileBytes, Files: files}}
 		var all []byte
 		for range 100 {
 			if random.IntN(4) == 0 { // another keeper takes over
 				f.Close()
-				f = &File{Sandbox: f.Sandbox, Stream: f.Stream, Rotation: f.Rotation}
+				f = &File{OpenFile: plain, Sandbox: f.Sandbox, Stream: f.Stream, Rotation: f.Rotation}
 			}
 			more := make([]byte, 1+random.IntN(3*fileBytes))
 			for i := range more {
@@ -54,7 +57,7 @@ func TestRotationKeepsTheNewestAtItsOffsets(t *testing.T) {
 			require.EqualValues(t, len(all), o.Sizes().Stdout)
 
 			lines, count := bytes.SplitAfter(bytes.TrimSuffix(kept, []byte("\n")), []byte("\n")), 1+random.IntN(20)
-			tail, err := o.Tail(runtime.Stdout, count)
+			tail, err := o.Tail(t.Context(), runtime.Stdout, count)
 			require.NoError(t, err)
 			require.EqualValues(t, start+int64(len(bytes.Join(lines[:max(len(lines)-count, 0)], nil))), max(tail, start))
 		}
@@ -63,18 +66,18 @@ func TestRotationKeepsTheNewestAtItsOffsets(t *testing.T) {
 }
 
 func TestOutputThatCannotBeWrittenIsCountedAndOwnedUp(t *testing.T) {
-	f := &File{Sandbox: filepath.Join(t.TempDir(), "late"), Stream: runtime.Stdout}
+	f := &File{OpenFile: plain, Sandbox: filepath.Join(t.TempDir(), "late"), Stream: runtime.Stdout}
 	defer f.Close()
 	require.Equal(t, 5, f.Write([]byte("lost\n")))
 	require.NoError(t, os.Mkdir(f.Sandbox, 0o755))
 	require.Zero(t, f.Write([]byte("kept\n")))
-	_, text := readAll(t, Output{Sandbox: f.Sandbox})
+	_, text := readAll(t, Output{OpenFile: plain, Sandbox: f.Sandbox})
 	require.Equal(t, "\ntasklet: 5 bytes of output were dropped: the log could not be written\nkept\n", string(text))
 }
 
 func TestAFileThatCannotBeRenamedGrowsToTheWholeBound(t *testing.T) {
-	o := Output{Sandbox: t.TempDir(), Rotated: true}
-	f := &File{Sandbox: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: 100, Files: 3}}
+	o := Output{OpenFile: plain, Sandbox: t.TempDir(), Rotated: true}
+	f := &File{OpenFile: plain, Sandbox: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: 100, Files: 3}}
 	defer f.Close()
 	obstacle := filepath.Join(o.Sandbox, OldDir(runtime.Stdout))
 	require.NoError(t, os.WriteFile(obstacle, nil, 0o644))
@@ -90,7 +93,7 @@ func TestAFileThatCannotBeRenamedGrowsToTheWholeBound(t *testing.T) {
 
 func TestMarksStayBoundedAndNeverSkipWhatIsNewer(t *testing.T) {
 	const count = 2*mostMarks + 7
-	o, began := Output{Sandbox: filepath.Join(t.TempDir(), "sandbox")}, time.Now().Add(-2*count*time.Second)
+	o, began := Output{OpenFile: plain, Sandbox: filepath.Join(t.TempDir(), "sandbox")}, time.Now().Add(-2*count*time.Second)
 	require.NoError(t, os.Mkdir(o.Sandbox, 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(o.Sandbox, runtime.Stdout), make([]byte, count), 0o644))
 	at := func(second int64) time.Time { return began.Add(time.Duration(second) * time.Second) }
@@ -107,7 +110,7 @@ func TestMarksStayBoundedAndNeverSkipWhatIsNewer(t *testing.T) {
 }
 
 func TestMarksOfVersion1Open(t *testing.T) {
-	o := Output{Sandbox: filepath.Join(t.TempDir(), "sandbox")}
+	o := Output{OpenFile: plain, Sandbox: filepath.Join(t.TempDir(), "sandbox")}
 	const zeros = "\x00\x00\x00\x00\x00\x00\x00"
 	require.NoError(t, os.WriteFile(o.Sandbox+MarksSuffix, []byte("\x01\x07"+zeros+"\x08"+zeros+"\x09"+zeros+"torn"), 0o600))
 	require.NoError(t, o.Mark(time.UnixMilli(10), Sizes{11, 12}))
@@ -115,12 +118,22 @@ func TestMarksOfVersion1Open(t *testing.T) {
 }
 
 func TestAFileThatIsOpenedAheadNeedsNothingMore(t *testing.T) {
-	o := Output{Sandbox: t.TempDir()}
-	f := &File{Sandbox: o.Sandbox, Stream: runtime.Stdout}
+	o := Output{OpenFile: plain, Sandbox: t.TempDir()}
+	f := &File{OpenFile: plain, Sandbox: o.Sandbox, Stream: runtime.Stdout}
 	defer f.Close()
 	require.NoError(t, f.Open())
 	f.Sandbox = filepath.Join(o.Sandbox, "absent") // so that no open can succeed
 	require.Zero(t, f.Write([]byte("kept")))
 	_, text := readAll(t, o)
 	require.Equal(t, "kept", string(text))
+}
+
+// A task can make a huge file without a line end.
+func TestATailEndsWithItsCaller(t *testing.T) {
+	o := Output{OpenFile: plain, Sandbox: t.TempDir()}
+	require.NoError(t, os.WriteFile(filepath.Join(o.Sandbox, runtime.Stdout), []byte("no end"), 0o644))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := o.Tail(ctx, runtime.Stdout, 1)
+	require.ErrorIs(t, err, context.Canceled)
 }

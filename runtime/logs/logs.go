@@ -2,7 +2,10 @@
 package logs
 
 import (
+	"cmp"
 	"context"
+	"io/fs"
+	"os"
 	"time"
 )
 
@@ -15,9 +18,13 @@ const (
 
 // Output is the output files of one sandbox.
 type Output struct {
-	Sandbox string
-	Rotated bool
+	Sandbox  string
+	Rotated  bool
+	OpenFile Opener
 }
+
+// Opener is a disk.OS's OpenRegular. A task can put anything in a file's place.
+type Opener func(root *os.Root, name string, flags int, mode fs.FileMode) (*os.File, error)
 
 // Cursor is a place in one stream. Rotation does not move it.
 type Cursor struct {
@@ -89,7 +96,7 @@ func (o Output) catchUp(c *Cursor, emit Emit) error {
 }
 
 // Tail finds where a stream's last lines begin. An unfinished line counts as one.
-func (o Output) Tail(stream string, lines int) (int64, error) {
+func (o Output) Tail(ctx context.Context, stream string, lines int) (int64, error) {
 	from := int64(0)
 	if lines == 0 {
 		from = onlyCurrent
@@ -103,7 +110,7 @@ func (o Output) Tail(stream string, lines int) (int64, error) {
 		for end := parts[i].end; end > parts[i].start; end -= chunkBytes {
 			start := max(parts[i].start, end-chunkBytes)
 			data, err := parts[i].read(start, end-start)
-			if err != nil {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return 0, err
 			}
 			for j := len(data) - 1; j >= 0; j-- {

@@ -2,6 +2,7 @@ package logs
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"os"
 	"time"
@@ -34,7 +35,7 @@ const MarksSuffix = ".marks"
 func (o Output) Sizes() Sizes {
 	size := func(stream string) int64 {
 		if o.Rotated {
-			end, _ := o.Tail(stream, 0)
+			end, _ := o.Tail(context.Background(), stream, 0)
 			return end
 		}
 		info, err := os.Lstat(o.Sandbox + string(os.PathSeparator) + stream)

@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"tasklet/runtime/disk"
 )
 
 // A stream that is rotated has its older files in the folder STREAM.old, each
@@ -113,7 +111,7 @@ func (o Output) open(stream string, from int64) (parts, error) {
 		if end <= from && (current.file != nil || i < len(ends)-1) {
 			continue
 		}
-		if old, err := openPart(root, oldName(stream, end), os.O_RDONLY); err == nil {
+		if old, err := o.OpenFile.part(root, oldName(stream, end), os.O_RDONLY); err == nil {
 			old.start, old.end = end-old.end, end
 			all = append(all, old)
 		}
@@ -128,14 +126,14 @@ func (o Output) open(stream string, from int64) (parts, error) {
 // openCurrent tries again if a rotation came between the file and the list.
 func (o Output) openCurrent(root *os.Root, stream string) (current part, ends []int64, err error) {
 	if !o.Rotated {
-		current, err = openPart(root, stream, os.O_RDONLY)
+		current, err = o.OpenFile.part(root, stream, os.O_RDONLY)
 		return current, nil, err
 	}
 	const tries = 10
 	ends = oldEnds(root, stream)
 	for range tries {
 		before := lastOf(ends)
-		current, err = openPart(root, stream, os.O_RDONLY)
+		current, err = o.OpenFile.part(root, stream, os.O_RDONLY)
 		if ends = oldEnds(root, stream); lastOf(ends) == before {
 			return current, ends, err
 		} else if err == nil {
@@ -152,9 +150,8 @@ func ignoreAbsence(err error) error {
 	return err
 }
 
-// openPart distrusts the sandbox: its task can put anything in a file's place.
-func openPart(root *os.Root, name string, flags int) (part, error) {
-	file, err := disk.OpenRegular(root, name, flags, 0o640)
+func (open Opener) part(root *os.Root, name string, flags int) (part, error) {
+	file, err := open(root, name, flags, 0o640)
 	if err != nil {
 		return part{}, err
 	}

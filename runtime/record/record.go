@@ -96,24 +96,6 @@ func (r Record) Container() *Container {
 	return r.Process.Container
 }
 
-// Populated mends a record that is Untracked or Incomplete, and whose workload
-// has had processes since that time.
-func (r *Record) Populated(since time.Time) {
-	if r.Incomplete {
-		r.Incomplete, r.Untracked, r.Damage = false, true, "the record is missing"
-	}
-	if r.StartedAt.IsZero() {
-		r.StartedAt = since
-	}
-}
-
-// Deserted is Populated for a workload that has none.
-func (r *Record) Deserted() {
-	if r.Untracked {
-		r.Outcome = &runtime.Outcome{FinishedAt: time.Now()}
-	}
-}
-
 // Book reads and writes records.
 type Book struct{ Store Store }
 
@@ -194,10 +176,7 @@ func (b Book) read(id runtime.ID, whole bool) (Record, error) {
 	}
 
 	head, err := load[header](b, id, keyHeader)
-	if errors.Is(err, ErrNoValue) && rec.Process == nil && rec.Outcome == nil && !rec.Untracked {
-		rec.Incomplete = true
-		return rec, read.failure
-	}
+	rec.Incomplete = errors.Is(err, ErrNoValue) && rec.Process == nil && rec.Outcome == nil && !rec.Untracked
 	if !read.required(keyHeader, err) {
 		rec.Kind, rec.Parent, rec.Workload = head.Kind, head.Parent, head.Workload
 		if whole {
@@ -208,7 +187,9 @@ func (b Book) read(id runtime.ID, whole bool) (Record, error) {
 		rec.Notes, err = b.get(id, keyNotes)
 		read.required(keyNotes, err)
 	}
-	rec.Damage = strings.Join(read.damage, "; ")
+	if !rec.Incomplete {
+		rec.Damage = strings.Join(read.damage, "; ")
+	}
 	return rec, read.failure
 }
 

@@ -17,8 +17,10 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/disk"
 	"tasklet/runtime/fetcher"
 	"tasklet/runtime/images"
+	"tasklet/runtime/wait"
 	"tasklet/server/collector"
 	"tasklet/server/history"
 	"tasklet/server/model"
@@ -32,6 +34,7 @@ type Config struct {
 	Containers runtime.Containers
 	Images     *images.Store
 	Fetcher    *fetcher.Fetcher
+	Disk       disk.Disk
 	DataDir    string
 	// Resources that are left out are detected.
 	Resources  resources.List
@@ -189,15 +192,6 @@ func (a *Agent) await(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// sleep is false if ctx has ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
-	return ctx.Err() == nil
-}
-
 // backoff is the pause after a number of failures in a row.
 func backoff(failures int) time.Duration {
 	return min(20*time.Millisecond<<min(failures, 10), 10*time.Second)
@@ -217,7 +211,7 @@ func (a *Agent) persevere(doing string, work func(context.Context) error) {
 				return
 			}
 			slog.Warn("cannot "+doing+"; will try again", "error", err)
-			sleep(a.ctx, backoff(failures))
+			wait.Sleep(a.ctx, backoff(failures))
 		}
 	})
 }

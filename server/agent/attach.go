@@ -15,6 +15,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/runtime/logs"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 )
 
@@ -64,7 +65,7 @@ func (a *Agent) Attach(ctx context.Context, start *pb.AttachStart, client Attach
 	var cursors []logs.Cursor
 	if isCRI {
 		err = a.tap(ctx, t, attached, client.Emit)
-	} else if cursors, err = attachCursors(view, start); err == nil {
+	} else if cursors, err = a.attachCursors(view, start); err == nil {
 		attached()
 		err = a.emitOutput(ctx, view, cursors, endOf(t), typed, client.Emit)
 	}
@@ -74,8 +75,8 @@ func (a *Agent) Attach(ctx context.Context, start *pb.AttachStart, client Attach
 	return err
 }
 
-func attachCursors(view *pb.Task, start *pb.AttachStart) ([]logs.Cursor, error) {
-	now := outputOf(view).Sizes()
+func (a *Agent) attachCursors(view *pb.Task, start *pb.AttachStart) ([]logs.Cursor, error) {
+	now := a.outputOf(view).Sizes()
 	stdout, stderr := uint64(now.Stdout), uint64(now.Stderr)
 	if start.StdoutOffset != nil {
 		stdout = start.GetStdoutOffset()
@@ -109,7 +110,7 @@ type watchedInput struct {
 
 func (w *watchedInput) Read(buffer []byte) (int, error) {
 	n, err := w.from.Read(buffer)
-	signal(w.typed)
+	wait.Signal(w.typed)
 	w.closed.Store(errors.Is(err, ErrInputClosed))
 	return n, err
 }

@@ -8,6 +8,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 	"tasklet/server/probe"
 )
@@ -37,7 +38,7 @@ func (a *Agent) tendChecks(t *task) {
 
 func (a *Agent) keepChecking(ctx context.Context, t *task, started time.Time, target probe.Target, check *pb.Check, with judge) {
 	schedule := model.ScheduleOf(check)
-	for pause := time.Until(started.Add(schedule.Delay)); sleep(ctx, pause); pause = schedule.Interval {
+	for pause := time.Until(started.Add(schedule.Delay)); wait.Sleep(ctx, pause); pause = schedule.Interval {
 		try, how, err := target.Run(ctx, check)
 		if err == nil {
 			err = a.note(t, func() model.Notes { return with(time.Now(), try, how, t.owner.Framework) })

@@ -10,7 +10,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
-	"tasklet/runtime/disk"
+	"tasklet/runtime/wait"
 	"tasklet/server/collector"
 	"tasklet/server/history"
 	"tasklet/server/model"
@@ -19,7 +19,7 @@ import (
 // keepCollecting removes what is old, now and then.
 func (a *Agent) keepCollecting() {
 	// Soon after a start too, or a daemon that restarts often would never collect.
-	for pause := min(a.config.GCInterval, 5*time.Second); sleep(a.ctx, pause); pause = a.config.GCInterval {
+	for pause := min(a.config.GCInterval, 5*time.Second); wait.Sleep(a.ctx, pause); pause = a.config.GCInterval {
 		if err := a.collect(); err != nil && a.ctx.Err() == nil {
 			slog.Warn("cannot collect garbage", "error", err)
 		}
@@ -27,7 +27,7 @@ func (a *Agent) keepCollecting() {
 }
 
 func (a *Agent) collect() error {
-	fullness, err := disk.Fullness(a.config.DataDir)
+	fullness, err := a.config.Disk.Fullness(a.config.DataDir)
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func (a *Agent) collect() error {
 	lent, images, hasPods := a.wanted()
 	sandboxes, err1 := collector.Sandboxes(a.ctx, a.sandboxes(), cutoff(collector.SandboxFloor), func(id runtime.ID) bool {
 		return lent[id] || a.usesSandbox(id)
-	})
+	}, a.config.Disk.RemoveTree)
 	results, err2 := a.history.Expire(a.ctx, cutoff(collector.HistoryFloor), func(key history.Key) bool {
 		a.mu.Lock()
 		defer a.mu.Unlock()

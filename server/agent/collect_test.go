@@ -37,7 +37,7 @@ func TestASandboxThatIsBorrowedDuringACollectionStays(t *testing.T) {
 	}
 	require.NoError(t, a.start(t.Context(), late))
 
-	_, err := collector.Sandboxes(t.Context(), a.sandboxes(), time.Now().Add(-time.Hour), func(id runtime.ID) bool { return lent[id] })
+	_, err := collector.Sandboxes(t.Context(), a.sandboxes(), time.Now().Add(-time.Hour), func(id runtime.ID) bool { return lent[id] }, os.RemoveAll)
 	require.NoError(t, err)
 	require.DirExists(t, mounted)
 	require.DirExists(t, fetched)

@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"tasklet/runtime/disk"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 )
 
 // watchDisks measures the tasks that have a disk limit.
 func (a *Agent) watchDisks() {
 	const readers = 4
-	for pause := time.Duration(0); sleep(a.ctx, pause); pause = a.config.DiskInterval {
+	for pause := time.Duration(0); wait.Sleep(a.ctx, pause); pause = a.config.DiskInterval {
 		var reading errgroup.Group
 		reading.SetLimit(readers)
 		groups := map[*group]*task{}
@@ -46,7 +46,7 @@ func (a *Agent) onDisk(t *task, measure func(context.Context, *task) error) erro
 
 // measureTask acts on a count that is short too: the task has at least that.
 func (a *Agent) measureTask(ctx context.Context, t *task) error {
-	sandbox, err := disk.Usage(ctx, t.Sandbox)
+	sandbox, err := a.config.Disk.Usage(ctx, t.Sandbox)
 	used, what := int64(sandbox.Bytes), "its sandbox"
 	if t.Spec.GetContainer() != nil {
 		written, _ := a.config.Containers.Footprint(ctx, t.Unit) // which is gone if it has just ended
@@ -61,7 +61,7 @@ func (a *Agent) measureTask(ctx context.Context, t *task) error {
 // measureGroup lets the volumes have what the members leave of their limits. If
 // they take more, t is killed, and with it the group.
 func (a *Agent) measureGroup(ctx context.Context, t *task) error {
-	volumes, err := disk.Usage(ctx, t.GroupDir())
+	volumes, err := a.config.Disk.Usage(ctx, t.GroupDir())
 	return errors.Join(err, a.note(t, func() model.Notes {
 		use := model.DiskUse{UsedBytes: int64(volumes.Bytes)}
 		for _, member := range t.group.members {

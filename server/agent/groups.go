@@ -78,9 +78,9 @@ func (a *Agent) launchedWith(t *task) []*task {
 }
 
 // discardUnadmitted removes what a crash left of a group while its records were
-// being written. It needs a.mu, held since the group's tasks were adopted.
+// being written, or removed here. It needs a.mu, held since the group's tasks were adopted.
 func (a *Agent) discardUnadmitted(g *group) {
-	begun := slices.ContainsFunc(g.members, func(t *task) bool { return t.Phase() != runtime.Created })
+	begun := slices.ContainsFunc(g.members, func(t *task) bool { return t.Begun() })
 	if begun || !slices.ContainsFunc(g.members[0].Group.Members, func(id runtime.ID) bool { return a.units[id] == nil }) {
 		return
 	}

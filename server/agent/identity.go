@@ -80,9 +80,9 @@ func writeFile(path string, text []byte) error {
 	return atomicwriter.WriteFile(path, text, 0o600)
 }
 
-// removeDrafts removes what a crash in writeFile left.
+// removeDrafts removes what a crash in writeFile or in the history's Put left.
 func (a *Agent) removeDrafts() {
-	for _, dir := range []string{a.config.DataDir, filepath.Dir(a.frameworkFile(""))} {
+	for _, dir := range []string{a.config.DataDir, filepath.Dir(a.frameworkFile("")), a.history.Dir} {
 		drafts, _ := fs.Glob(os.DirFS(dir), ".tmp-*.json*")
 		for _, draft := range drafts {
 			_ = os.Remove(filepath.Join(dir, draft))

@@ -14,11 +14,16 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/runtime/logs"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 )
 
-func outputOf(view *pb.Task) logs.Output {
-	return logs.Output{Sandbox: view.GetSandbox(), Rotated: view.GetSpec().GetOutputRotation() != nil}
+func (a *Agent) output(sandbox string, spec *pb.TaskSpec) logs.Output {
+	return logs.Output{Sandbox: sandbox, Rotated: spec.GetOutputRotation() != nil, OpenFile: a.config.Disk.OpenRegular}
+}
+
+func (a *Agent) outputOf(view *pb.Task) logs.Output {
+	return a.output(view.GetSandbox(), view.GetSpec())
 }
 
 func cursorsAt(stdout, stderr uint64) ([]logs.Cursor, error) {
@@ -54,14 +59,16 @@ func (a *Agent) Logs(ctx context.Context, req *pb.ReadLogsRequest, emit logs.Emi
 		// A file that cannot be read is reported below.
 		var tail, since int64
 		if req.TailLines != nil {
-			tail, _ = outputOf(view).Tail(cursor.File, int(req.GetTailLines()))
+			tail, _ = a.outputOf(view).Tail(ctx, cursor.File, int(req.GetTailLines()))
 		}
 		if req.GetSinceTime() != nil {
-			since, _ = outputOf(view).Since(cursor.File, req.GetSinceTime().AsTime())
+			since, _ = a.outputOf(view).Since(cursor.File, req.GetSinceTime().AsTime())
 		}
 		cursors[i].Offset = max(cursor.Offset, tail, since)
 	}
-	if !req.GetFollow() {
+	if ctx.Err() != nil {
+		return ended(ctx)
+	} else if !req.GetFollow() {
 		t = nil
 	}
 	return a.emitOutput(ctx, view, cursors, endOf(t), nil, emit)
@@ -74,7 +81,7 @@ func (a *Agent) emitOutput(ctx context.Context, view *pb.Task, cursors []logs.Cu
 	if _, err := os.Lstat(view.GetSandbox()); errors.Is(err, fs.ErrNotExist) && view.GetFinishTime() != nil {
 		return status.Errorf(codes.FailedPrecondition, "the sandbox of the task %q has been removed, with its output; --gc-delay says how long those are kept", view.GetSpec().GetId())
 	}
-	err := outputOf(view).Follow(ctx, cursors, ended, expect, emit)
+	err := a.outputOf(view).Follow(ctx, cursors, ended, expect, emit)
 	if _, isStatus := status.FromError(err); !isStatus && ctx.Err() == nil {
 		return status.Errorf(codes.FailedPrecondition, "cannot read the task's output: %v", err)
 	}
@@ -85,10 +92,10 @@ func (a *Agent) emitOutput(ctx context.Context, view *pb.Task, cursors []logs.Cu
 // a line was written. On a full node each task has its turn less often.
 func (a *Agent) markOutput() {
 	const leastPause, pausePerTask = time.Second, 40 * time.Millisecond
-	for pause := leastPause; sleep(a.ctx, pause); {
+	for pause := leastPause; wait.Sleep(a.ctx, pause); {
 		tasks := a.running(func(t *task) bool { return t.Sandbox != "" })
 		for _, t := range tasks {
-			output := logs.Output{Sandbox: t.Sandbox, Rotated: t.Spec.GetOutputRotation() != nil}
+			output := a.output(t.Sandbox, t.Spec)
 			if sizes := output.Sizes(); sizes != t.marked && output.Mark(time.Now(), sizes) == nil {
 				t.marked = sizes
 			}

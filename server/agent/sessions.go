@@ -10,6 +10,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 )
 
@@ -109,7 +110,7 @@ func (a *Agent) Exec(ctx context.Context, start *pb.ExecStart, streams runtime.S
 	defer cancel()
 	go func() {
 		// Without a workload nothing else would end it. With one, this leaves time for its own status.
-		if a.await(running, t.ended) == nil && sleep(running, execPatience) {
+		if a.await(running, t.ended) == nil && wait.Sleep(running, execPatience) {
 			cancel()
 		}
 	}()

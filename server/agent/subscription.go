@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 )
 
@@ -70,7 +71,7 @@ func (s *Subscription) Close() {
 
 func (s *Subscription) end(err error) {
 	s.err, s.queue, s.tracked = err, nil, nil
-	signal(s.wake)
+	wait.Signal(s.wake)
 }
 
 // enqueue notes that a task may have changed since it was at a step.
@@ -85,7 +86,7 @@ func (s *Subscription) enqueue(t *task, since model.Step) {
 	}
 	if !d.queued {
 		d.queued, s.queue = true, append(s.queue, t)
-		signal(s.wake)
+		wait.Signal(s.wake)
 	}
 	if len(s.queue) > maxBacklog {
 		s.end(status.Error(codes.ResourceExhausted, "the subscriber fell too far behind; subscribe again"))
@@ -104,7 +105,7 @@ func (s *Subscription) Next(ctx context.Context) (*pb.Update, error) {
 		}
 		var scan *time.Timer
 		if inFlight {
-			scan = time.AfterFunc(resendScan, func() { signal(s.wake) })
+			scan = time.AfterFunc(resendScan, func() { wait.Signal(s.wake) })
 		}
 		err = s.agent.await(ctx, s.wake)
 		if scan != nil {

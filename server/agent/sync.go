@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
 	"tasklet/server/model"
 )
 
@@ -106,13 +107,7 @@ func (a *Agent) removeDebris(ctx context.Context, id runtime.ID) error {
 func (a *Agent) follow() {
 	listing := make(chan struct{}, 1)
 	a.background.Go(func() {
-		for {
-			select {
-			case <-a.ctx.Done():
-				return
-			case <-listing:
-			case <-time.After(a.listInterval()):
-			}
+		for wait.Woken(a.ctx, listing, a.listInterval()) {
 			if err := a.resync(); err != nil && a.ctx.Err() == nil {
 				slog.Error("cannot list the units", "error", err)
 			}
@@ -124,7 +119,7 @@ func (a *Agent) follow() {
 			return
 		case hint := <-a.rt.Hints():
 			if hint.ID == "" {
-				signal(listing)
+				wait.Signal(listing)
 			}
 			a.mu.Lock()
 			if t := a.units[hint.ID]; t != nil {
@@ -132,13 +127,6 @@ func (a *Agent) follow() {
 			}
 			a.mu.Unlock()
 		}
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }
 

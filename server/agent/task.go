@@ -145,7 +145,7 @@ func (a *Agent) note(t *task, decide func() model.Notes) error {
 	if err == nil {
 		err = a.rt.SetNotes(a.ctx, t.Unit, text)
 	}
-	// A task that has lost its record can still be killed.
+	// A task that has lost its record and its processes must still come to its end.
 	if err != nil && !errors.Is(err, runtime.ErrNotFound) {
 		return unavailable("write the task's record", err)
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"tasklet/runtime"
-	"tasklet/runtime/disk"
 	"tasklet/server/collector"
 	"tasklet/server/model"
 )
@@ -158,7 +157,7 @@ func (a *Agent) chore(ctx context.Context, t *task, do func(context.Context, *ta
 func (a *Agent) release(ctx context.Context, t *task) error {
 	err := errors.Join(a.rt.Release(ctx, t.Unit), a.releaseGroup(ctx, t))
 	if t.Outcome.NotStarted != "" && t.Sandbox != "" {
-		_ = disk.RemoveTree(t.Sandbox)
+		_ = a.config.Disk.RemoveTree(t.Sandbox)
 	} else if t.Sandbox != "" {
 		collector.Touch(t.Sandbox)
 	}

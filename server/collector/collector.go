@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"tasklet/runtime"
-	"tasklet/runtime/disk"
 	"tasklet/runtime/logs"
 )
 
@@ -49,7 +48,7 @@ func Touch(sandbox string) {
 const touchInterval = 10 * time.Minute
 
 // Sandboxes removes those in dir that were last in use before cutoff.
-func Sandboxes(ctx context.Context, dir string, cutoff time.Time, inUse func(runtime.ID) bool) (removed int, err error) {
+func Sandboxes(ctx context.Context, dir string, cutoff time.Time, inUse func(runtime.ID) bool, remove func(string) error) (removed int, err error) {
 	folder, err := os.Open(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, nil
@@ -67,7 +66,7 @@ func Sandboxes(ctx context.Context, dir string, cutoff time.Time, inUse func(run
 		}
 		for _, name := range names {
 			id := runtime.ID(strings.TrimSuffix(name, logs.MarksSuffix))
-			if id.Valid() && collect(filepath.Join(dir, name), cutoff, func() bool { return inUse(id) }) {
+			if id.Valid() && collect(filepath.Join(dir, name), cutoff, func() bool { return inUse(id) }, remove) {
 				removed++
 			}
 		}
@@ -75,7 +74,7 @@ func Sandboxes(ctx context.Context, dir string, cutoff time.Time, inUse func(run
 	return removed, ctx.Err()
 }
 
-func collect(path string, cutoff time.Time, inUse func() bool) (removed bool) {
+func collect(path string, cutoff time.Time, inUse func() bool, remove func(string) error) (removed bool) {
 	if sandbox, isMarks := strings.CutSuffix(path, logs.MarksSuffix); isMarks {
 		if _, err := os.Lstat(sandbox); errors.Is(err, fs.ErrNotExist) {
 			_ = os.Remove(path)
@@ -94,7 +93,7 @@ func collect(path string, cutoff time.Time, inUse func() bool) (removed bool) {
 	case used || !info.ModTime().Before(cutoff):
 		return false
 	}
-	if err := disk.RemoveTree(path); err != nil {
+	if err := remove(path); err != nil {
 		slog.Warn("cannot remove an old sandbox", "error", err)
 		return false
 	}

@@ -28,7 +28,6 @@ type container struct {
 	pod *pod
 	containerSpec
 	*making
-	turn turn
 
 	// made is true once the container can be started.
 	made bool
@@ -41,9 +40,16 @@ type container struct {
 
 func (c *container) shown() bool { return c.made && !c.Init }
 
+func (c *container) beingRemoved() bool { return c.made && c.task.Notes.Acked == model.StepEnded }
+
+// halfMade is true if a daemon died before it had mounted the image, and so before it answered.
+func (c *container) halfMade() bool {
+	return c.shown() && c.notes.Prepared == nil && c.task.Notes.Held && c.task.Damage == ""
+}
+
 // addContainer needs s.mu.
 func (s *Service) addContainer(id runtime.ID, p *pod, spec containerSpec, made *making) *container {
-	c := &container{id: id, pod: p, containerSpec: spec, making: made, turn: make(turn, 1)}
+	c := &container{id: id, pod: p, containerSpec: spec, making: made}
 	s.containers[id], p.containers[id] = c, c
 	return c
 }
@@ -169,6 +175,12 @@ func (s *Service) create(ctx context.Context, id runtime.ID, p *pod, spec contai
 	switch {
 	case !p.ready():
 		err = p.notReady()
+	case c != nil && (c.beingRemoved() || c.halfMade()): // what an earlier daemon failed to make
+		s.mu.Unlock()
+		if err := s.agent.Remove(ctx, c.id); err != nil {
+			return nil, err
+		}
+		return s.create(ctx, id, p, spec)
 	case c == nil:
 		c = s.addContainer(id, p, spec, &making{done: make(chan struct{})})
 		go s.hold(c)
@@ -227,7 +239,7 @@ func (s *Service) StartContainer(ctx context.Context, req *pb.StartContainerRequ
 }
 
 func (s *Service) start(ctx context.Context, c *container) error {
-	release, err := c.turn.take(ctx)
+	release, err := s.turns.Take(ctx, c.id)
 	if err != nil {
 		return err
 	}
@@ -307,7 +319,7 @@ func (s *Service) UpdateContainerResources(ctx context.Context, req *pb.UpdateCo
 }
 
 func (s *Service) update(ctx context.Context, c *container, change *pb.LinuxContainerResources) error {
-	release, err := c.turn.take(ctx)
+	release, err := s.turns.Take(ctx, c.id)
 	if err != nil {
 		return err
 	}

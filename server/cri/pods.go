@@ -37,7 +37,6 @@ type pod struct {
 	id runtime.ID
 	podSpec
 	*making
-	turn turn
 
 	notes      podNotes
 	containers map[runtime.ID]*container
@@ -64,7 +63,7 @@ func initOf(pod runtime.ID) runtime.ID { return runtime.HashID(runtime.KindPod, 
 
 // addPod needs s.mu.
 func (s *Service) addPod(id runtime.ID, spec podSpec, notes podNotes, made *making) *pod {
-	p := &pod{id: id, podSpec: spec, notes: notes, making: made, turn: make(turn, 1), containers: map[runtime.ID]*container{}}
+	p := &pod{id: id, podSpec: spec, notes: notes, making: made, containers: map[runtime.ID]*container{}}
 	s.pods[id], s.podsByName[nameOfPod(spec.Config.Message)] = p, p
 	return p
 }
@@ -210,7 +209,7 @@ func (s *Service) StopPodSandbox(ctx context.Context, req *pb.StopPodSandboxRequ
 }
 
 func (s *Service) stopPod(ctx context.Context, p *pod) error {
-	release, err := p.turn.take(ctx)
+	release, err := s.turns.Take(ctx, p.id)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/runtime/images"
+	"tasklet/runtime/wait"
 	"tasklet/server/agent"
 	"tasklet/server/rpcerror"
 )
@@ -44,6 +45,8 @@ type Service struct {
 	agent    *agent.Agent
 	rt       Runtime
 	sessions *sessions
+	// turns orders the slow calls on one pod or container.
+	turns wait.Turns[runtime.ID]
 
 	// mu guards the rest, and all that changes in a pod or container. It is never
 	// held across I/O or a call of the agent.
@@ -154,18 +157,6 @@ func (m *making) await(ctx context.Context, stage string) error {
 		return rpcerror.From(m.refusal)
 	case <-ctx.Done():
 		return status.Errorf(status.FromContextError(ctx.Err()).Code(), "still %s; the work goes on, and the same call again joins it", stage)
-	}
-}
-
-// turn orders the slow calls on one pod or container.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) (release func(), err error) {
-	select {
-	case t <- struct{}{}:
-		return func() { <-t }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
 }
 

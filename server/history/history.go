@@ -17,7 +17,6 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
-	"tasklet/runtime/disk"
 )
 
 const (
@@ -91,8 +90,8 @@ func (s Store) Put(task *pb.Task) error {
 		return err
 	}
 	defer crashpoint.Around(crashpoint.WriteFile, "history draft")()
-	// A crash leaves the draft only while the record remains, and Put comes again.
-	draft := filepath.Join(s.dir(key), task.GetIncarnation()+".tmp")
+	// At the top, where the next daemon can find it without reading every folder.
+	draft := filepath.Join(s.Dir, ".tmp-"+task.GetIncarnation()+".json")
 	if err := os.WriteFile(draft, append(text, '\n'), 0o600); err != nil {
 		_ = os.Remove(draft)
 		return err
@@ -137,7 +136,7 @@ func (s Store) Expire(ctx context.Context, cutoff time.Time, inUse func(Key) boo
 		}
 		for _, key := range keys {
 			// The folder's time is that of the result's renaming, and it has one even when empty.
-			if info, err := os.Lstat(s.dir(key)); err == nil && info.ModTime().Before(cutoff) && !inUse(key) && disk.RemoveTree(s.dir(key)) == nil {
+			if info, err := os.Lstat(s.dir(key)); err == nil && info.ModTime().Before(cutoff) && !inUse(key) && os.RemoveAll(s.dir(key)) == nil {
 				removed++
 			}
 		}

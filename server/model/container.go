@@ -46,14 +46,14 @@ func checkContainer(c *pb.Container, command *pb.Command) error {
 	return checkNetwork(c)
 }
 
-// networked is a container or a group.
-type networked interface {
+// Networked is a container or a group.
+type Networked interface {
 	GetNetwork() pb.Network
 	GetPortMappings() []*pb.PortMapping
 	GetHostname() string
 }
 
-func checkNetwork(c networked) error {
+func checkNetwork(c Networked) error {
 	if pb.Network_name[int32(c.GetNetwork())] == "" {
 		return invalid("the network is not known to this release")
 	} else if c.GetNetwork() != pb.Network_NETWORK_CNI && (len(c.GetPortMappings()) > 0 || c.GetHostname() != "") {
@@ -100,7 +100,7 @@ func container(unit runtime.ID, given *pb.Container) *runtime.Container {
 	return c
 }
 
-func portsOf(given networked) (ports []runtime.PortMapping) {
+func portsOf(given Networked) (ports []runtime.PortMapping) {
 	for _, port := range given.GetPortMappings() {
 		ports = append(ports, runtime.PortMapping{HostPort: int32(port.GetHostPort()), ContainerPort: int32(port.GetContainerPort()), Protocol: protocol(port)})
 	}

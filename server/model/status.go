@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -105,7 +106,7 @@ func (t *Task) terminal() *pb.Status {
 	case outcome.NotStarted != "":
 		byAgent(pb.TaskState_TASK_FAILED, pb.Reason_REASON_CONTAINER_LAUNCH_FAILED, outcome.NotStarted)
 	case outcome.Exit == nil:
-		byAgent(pb.TaskState_TASK_GONE, pb.Reason_REASON_EXECUTOR_TERMINATED, "it ended while no keeper was watching it, so "+how)
+		byAgent(pb.TaskState_TASK_GONE, pb.Reason_REASON_EXECUTOR_TERMINATED, cmp.Or(outcome.Interrupted, "it ended while no keeper was watching it")+", so "+how)
 	case status.GetSignal() != nil && outcome.Exit.SignalName == t.Notes.Signalled:
 		status.State, status.Message = pb.TaskState_TASK_FAILED, how+", which a client had it sent"
 	case status.GetSignal() != nil:

@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -156,4 +157,12 @@ func checkLimit(name string, given *float64, request resources.List) error {
 		return fmt.Errorf("the %s limit %v is below the request %v", name, limit, asked)
 	}
 	return nil
+}
+
+// Plain drops the gRPC code from a refusal, for those who check without a call.
+func Plain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(status.Convert(err).Message())
 }

@@ -14,7 +14,8 @@ import (
 const (
 	// maxScalar keeps sums, and sizes in bytes, within 63 bits.
 	maxScalar = 1e12
-	maxNames  = 64
+	// MaxNames limits the kinds of resource in one list.
+	MaxNames = 64
 )
 
 var standardKinds = map[string]Kind{CPUs: Scalar, Mem: Scalar, Disk: Scalar, GPUs: Scalar, Ports: Ranges}
@@ -37,8 +38,8 @@ func ToMilli(value float64) (Milli, error) {
 
 // FromProto checks resources as a client gives them.
 func FromProto(given []*pb.Resource) (List, error) {
-	if len(given) > maxNames {
-		return nil, fmt.Errorf("%d resources are over the limit of %d", len(given), maxNames)
+	if len(given) > MaxNames {
+		return nil, fmt.Errorf("%d resources are over the limit of %d", len(given), MaxNames)
 	}
 	var list List
 	for _, p := range given {

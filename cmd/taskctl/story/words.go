@@ -91,7 +91,9 @@ func (t teller) living() (summary, advice string) {
 }
 
 func (t teller) death() (summary, advice string) {
-	if t.StartedAt.IsZero() {
+	if t.StartedAt.IsZero() && (t.Sandbox != "" || t.Cgroup != "") { // one that never ran has neither
+		return fmt.Sprintf("%s may have begun to run: %s.", t.ID, t.Message), "Only its output can say whether it did: " + t.logs() + "."
+	} else if t.StartedAt.IsZero() {
 		if t.status.GetReason() == pb.Reason_REASON_CONTAINER_LAUNCH_FAILED {
 			advice = "Correct that and run it again. `taskctl doctor` checks the node."
 		}

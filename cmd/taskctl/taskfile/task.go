@@ -20,7 +20,7 @@ func readTask(v value, spec *pb.TaskSpec, more ...field) error {
 	fields := slices.Concat([]field{
 		{"id", into(&spec.Id, func(text string) (string, error) {
 			id := strings.TrimSpace(text)
-			return id, plain(model.CheckID("task", id))
+			return id, model.Plain(model.CheckID("task", id))
 		})},
 		{"command", func(v value) error { return readCommand(v, spec.Command) }},
 		{"image", func(v value) error {

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	pb "tasklet/api/tasklet/v1"
@@ -60,15 +59,7 @@ func (l Launch) Check() (err error) {
 	} else {
 		_, err = model.CheckLaunch(l.Task, nil)
 	}
-	return plain(err)
-}
-
-// plain leaves out the code of one of the node's refusals.
-func plain(err error) error {
-	if err == nil {
-		return nil
-	}
-	return errors.New(status.Convert(err).Message())
+	return model.Plain(err)
 }
 
 // Read reads a file, or standard input for "-".

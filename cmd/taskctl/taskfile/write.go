@@ -10,6 +10,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/cmd/taskctl/parse"
+	"tasklet/server/model"
 	"tasklet/server/resources"
 )
 
@@ -195,14 +196,7 @@ func writeLimits(limits *pb.Limits) map[string]string {
 	return doc
 }
 
-// networked is a container or a group.
-type networked interface {
-	GetNetwork() pb.Network
-	GetPortMappings() []*pb.PortMapping
-	GetHostname() string
-}
-
-func (doc *taskDocument) writeNetwork(n networked) {
+func (doc *taskDocument) writeNetwork(n model.Networked) {
 	doc.Network, doc.Hostname = wordFor(parse.Networks, n.GetNetwork()), n.GetHostname()
 	for _, port := range n.GetPortMappings() {
 		doc.Publish = append(doc.Publish, strings.TrimSuffix(fmt.Sprintf("%d:%d/%s", port.GetHostPort(), port.GetContainerPort(), port.GetProtocol()), "/"))

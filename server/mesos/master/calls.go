@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	mesos "tasklet/api/mesos/v1"
+	"tasklet/runtime/wait"
 )
 
 // Caller is who makes a call.
@@ -45,7 +46,7 @@ func (m *Master) Call(ctx context.Context, caller Caller, call *mesos.Call) erro
 		// Only the nodes can keep a teardown through a crash of ours, so give it time to reach them.
 		told := make(chan struct{})
 		go func() { f.couriers.Wait(); close(told) }()
-		pause(ctx, told, 2*teardownWait)
+		wait.Woken(ctx, told, 2*teardownWait)
 	}
 	return err
 }

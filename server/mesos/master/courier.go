@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 )
 
 const (
@@ -28,9 +29,9 @@ const (
 func (m *Master) carry(ctx context.Context, l *link) {
 	for ctx.Err() == nil {
 		if s := m.sessionOf(l.node); s == nil {
-			pause(ctx, l.wake, time.Hour)
+			wait.Woken(ctx, l.wake, time.Hour)
 		} else if err := m.attend(ctx, s, l); ctx.Err() == nil && m.refused(s, l, err) {
-			pause(ctx, nil, refusedPause)
+			wait.Sleep(ctx, refusedPause)
 		}
 	}
 	m.mu.Lock()
@@ -70,7 +71,7 @@ func (m *Master) attend(ctx context.Context, s *session, l *link) error {
 			}
 			relisted = time.Now()
 		}
-		if !pause(ctx, l.wake, relistEvery) {
+		if !wait.Woken(ctx, l.wake, relistEvery) {
 			return context.Cause(ctx)
 		}
 	}

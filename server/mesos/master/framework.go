@@ -16,6 +16,7 @@ import (
 
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 	"tasklet/server/mesos/translate"
 )
 
@@ -59,7 +60,7 @@ func (m *Master) add(terms translate.Framework) *framework {
 func (f *framework) become(terms translate.Framework) {
 	f.Framework = terms
 	for _, l := range f.links {
-		signal(l.wake)
+		wait.Signal(l.wake)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"tasklet/api/client"
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 	"tasklet/server/mesos/translate"
 	"tasklet/server/model"
 	"tasklet/server/resources"
@@ -133,7 +134,7 @@ func (l *link) place(o order, role string, offered resources.List) (left resourc
 	l.node.launching++
 	l.node.launched++
 	l.node.current = false
-	signal(l.wake)
+	wait.Signal(l.wake)
 	return left, nil
 }
 
@@ -196,7 +197,7 @@ func (l *link) answered(done *launch) {
 		t.launch = nil
 	}
 	if l.node.launching--; l.node.launching == 0 {
-		signal(l.node.poll)
+		wait.Signal(l.node.poll)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 	"tasklet/server/mesos/allocator"
 	"tasklet/server/mesos/translate"
 	"tasklet/server/resources"
@@ -105,7 +106,7 @@ func (l *link) receive(agent string, update *pb.Update) {
 	t.status, t.uuid, t.own, t.addresses = update.GetStatus(), update.GetUuid(), false, update.GetAddresses()
 	if !t.ended && translate.Terminal(update.GetLatestState()) {
 		t.ended, l.held = true, nil
-		signal(l.node.poll)
+		wait.Signal(l.node.poll)
 	}
 	l.forward(t)
 }
@@ -132,7 +133,7 @@ func (l *link) acknowledge(t *task, id []byte) {
 	}
 	if t.uuid = nil; !t.own {
 		l.outbox.acks[t.id] = &pb.AcknowledgeRequest{FrameworkId: l.id, TaskId: t.id, Uuid: id}
-		signal(l.wake)
+		wait.Signal(l.wake)
 	}
 	if t.over() {
 		delete(l.tasks, t.id)
@@ -149,7 +150,7 @@ func (l *link) kill(t *task, policy *pb.KillPolicy) {
 		policy = earlier
 	}
 	l.outbox.kills[t.id] = &pb.KillTaskRequest{Task: &pb.TaskRef{FrameworkId: l.id, TaskId: t.id, Incarnation: t.incarnation}, KillPolicy: policy}
-	if signal(l.wake); !l.lostSince.IsZero() {
+	if wait.Signal(l.wake); !l.lostSince.IsZero() {
 		l.report(t, pb.Reason_REASON_RECONCILIATION)
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"tasklet/api/client"
 	mesos "tasklet/api/mesos/v1"
+	"tasklet/runtime/wait"
 )
 
 // MesosVersion is the release whose protocol is spoken. Clients compare it to
@@ -127,7 +128,7 @@ const tick = 250 * time.Millisecond
 
 // keepTime does all that falls due. There is no timer that could outlive its object.
 func (m *Master) keepTime(ctx context.Context) {
-	for pause(ctx, nil, tick) {
+	for wait.Sleep(ctx, tick) {
 		m.mu.Lock()
 		now := time.Now()
 		for _, n := range m.nodes {
@@ -142,23 +143,6 @@ func (m *Master) keepTime(ctx context.Context) {
 		}
 		m.expireOffers(now)
 		m.mu.Unlock()
-	}
-}
-
-// pause waits for a signal or a time, and is false if ctx has ended.
-func pause(ctx context.Context, wake <-chan struct{}, longest time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(longest):
-	}
-	return ctx.Err() == nil
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"tasklet/api/client"
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 	"tasklet/server/resources"
 )
 
@@ -80,7 +81,7 @@ func (m *Master) watch(ctx context.Context, n *node) {
 			logged = err.Error()
 			slog.Warn("a node is away", "node", n.endpoint, "error", err)
 		}
-		if !pause(ctx, nil, redialEvery) {
+		if !wait.Sleep(ctx, redialEvery) {
 			return
 		}
 	}
@@ -101,11 +102,11 @@ func (m *Master) visit(ctx context.Context, n *node, connected func()) error {
 	}
 	connected()
 	m.background.Go(func() {
-		for m.sweep(s, n); pause(s.ctx, nil, sweepEvery); {
+		for m.sweep(s, n); wait.Sleep(s.ctx, sweepEvery); {
 			m.sweep(s, n)
 		}
 	})
-	for ok := true; ok; ok = pause(s.ctx, n.poll, pollEvery) {
+	for ok := true; ok; ok = wait.Woken(s.ctx, n.poll, pollEvery) {
 		if err := m.measure(s, n); err != nil {
 			s.end(err)
 		}
@@ -148,7 +149,7 @@ func (m *Master) greet(s *session, n *node) error {
 	m.learn(n, listed.GetFrameworks())
 	n.session, n.unreachable = s, time.Time{}
 	for _, f := range m.frameworks {
-		signal(f.links[n].wake)
+		wait.Signal(f.links[n].wake)
 		m.answer(f)
 	}
 	slog.Info("a node is connected", "node", n.endpoint, "id", s.id, "boot", s.bootID)

@@ -5,6 +5,7 @@ import (
 
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 	"tasklet/server/mesos/translate"
 	"tasklet/server/model"
 )
@@ -125,7 +126,7 @@ func (m *Master) consider(f *framework, id string, q question) {
 		}
 	case named != nil:
 		f.links[named].outbox.questions[id] = true
-		signal(f.links[named].wake)
+		wait.Signal(f.links[named].wake)
 		return
 	default:
 		say(pb.TaskState_TASK_UNKNOWN, "no node has it")

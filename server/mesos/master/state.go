@@ -102,17 +102,10 @@ func amounts(list resources.List) Amounts {
 func attributes(given []*pb.Attribute) Amounts {
 	all := Amounts{}
 	for _, a := range given {
-		switch value := a.GetValue().(type) {
-		case *pb.Attribute_Scalar:
-			all[a.GetName()], _ = json.Marshal(value.Scalar)
-		case *pb.Attribute_Ranges:
-			spans := resources.Resource{Kind: resources.Ranges}
-			for _, span := range value.Ranges.GetRanges() {
-				spans.Ranges = append(spans.Ranges, resources.Range{Begin: span.GetBegin(), End: span.GetEnd()})
-			}
-			all[a.GetName()], _ = json.Marshal(spans.Value())
-		default:
-			all[a.GetName()], _ = json.Marshal(a.GetText())
+		if scalar, ok := a.GetValue().(*pb.Attribute_Scalar); ok {
+			all[a.GetName()], _ = json.Marshal(scalar.Scalar)
+		} else {
+			all[a.GetName()], _ = json.Marshal(resources.AttributeValue(a))
 		}
 	}
 	return all

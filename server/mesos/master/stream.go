@@ -8,6 +8,7 @@ import (
 
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/wait"
 )
 
 var heartbeat = &mesos.Event{Type: mesos.Event_HEARTBEAT.Enum()}
@@ -31,7 +32,7 @@ func (s *Stream) Next(ctx context.Context) (*mesos.Event, error) {
 		event, untilBeat := s.pop(time.Now())
 		if event != nil {
 			return event, nil
-		} else if untilBeat < 0 || !pause(ctx, s.wake, untilBeat) {
+		} else if untilBeat < 0 || !wait.Woken(ctx, s.wake, untilBeat) {
 			return nil, io.EOF
 		}
 	}
@@ -74,7 +75,7 @@ func (s *Stream) Close() {
 
 func (s *Stream) end() {
 	s.ended = true
-	signal(s.wake)
+	wait.Signal(s.wake)
 }
 
 func (s *Stream) fail(err error) {
@@ -91,7 +92,7 @@ func (f *framework) send(event *mesos.Event) {
 		return
 	}
 	s.queue = append(s.queue, event)
-	if signal(s.wake); len(s.queue) > maxBacklog && len(s.queue) > maxBacklog+2*f.taskCount() {
+	if wait.Signal(s.wake); len(s.queue) > maxBacklog && len(s.queue) > maxBacklog+2*f.taskCount() {
 		slog.Warn("a framework does not read its events; its subscription is ended", "framework", f.ID())
 		s.queue = nil
 		s.end()

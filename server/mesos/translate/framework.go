@@ -10,7 +10,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	mesos "tasklet/api/mesos/v1"
@@ -73,7 +72,7 @@ func NewFramework(info *mesos.FrameworkInfo, revision int64) (Framework, error) 
 	if !f.Has(pb.Capability_CAPABILITY_PARTITION_AWARE) {
 		f.Spec.Capabilities = append(f.Spec.Capabilities, pb.Capability_CAPABILITY_PARTITION_AWARE)
 	}
-	return f, cmp.Or(plain(model.CheckFramework(f.Spec)), checkEncoding(f.Spec))
+	return f, cmp.Or(model.Plain(model.CheckFramework(f.Spec)), checkEncoding(f.Spec))
 }
 
 // StoredFramework reads back a Spec. It is false for a framework that is not a shim's.
@@ -104,13 +103,5 @@ func CheckID(what, id string) error {
 	if !utf8.ValidString(id) {
 		return fmt.Errorf("the %s ID %.80q is not UTF-8", what, id)
 	}
-	return plain(model.CheckID(what, id))
-}
-
-// plain drops the gRPC code from an error of the model's.
-func plain(err error) error {
-	if err == nil {
-		return nil
-	}
-	return errors.New(status.Convert(err).Message())
+	return model.Plain(model.CheckID(what, id))
 }

@@ -25,8 +25,8 @@ func Request(given []*mesos.Resource, role string) (resources.List, error) {
 		if kind, seen := kinds[r.GetName()]; seen && kind != r.GetType() {
 			err = fmt.Errorf("it is given as both %v and %v", kind, r.GetType())
 		}
-		if kinds[r.GetName()] = r.GetType(); len(kinds) > maxResourceNames {
-			return nil, fmt.Errorf("a task may ask for at most %d kinds of resource", maxResourceNames)
+		if kinds[r.GetName()] = r.GetType(); len(kinds) > resources.MaxNames {
+			return nil, fmt.Errorf("a task may ask for at most %d kinds of resource", resources.MaxNames)
 		} else if err != nil {
 			return nil, fmt.Errorf("resource %.80q: %w", r.GetName(), err)
 		}
@@ -38,8 +38,6 @@ func Request(given []*mesos.Resource, role string) (resources.List, error) {
 	// Once more, for the limits on a sum.
 	return resources.FromProto(slices.DeleteFunc(sum, resources.Resource.Empty).Proto())
 }
-
-const maxResourceNames = 64
 
 func resource(r *mesos.Resource, role string) (*pb.Resource, error) {
 	switch allocated := r.GetAllocationInfo().GetRole(); {

@@ -1,4 +1,6 @@
-package disk
+//go:build linux
+
+package files
 
 import (
 	"os"

@@ -1,4 +1,6 @@
-package disk
+//go:build linux
+
+package files
 
 import (
 	"errors"
@@ -6,11 +8,13 @@ import (
 	"io/fs"
 	"os"
 
+	"tasklet/runtime/disk"
+
 	"golang.org/x/sys/unix"
 )
 
-// openRegular opens the very file that it has looked at, whatever has its name by then.
-func openRegular(root *os.Root, name string, flags int, mode fs.FileMode) (*os.File, error) {
+// OpenRegular opens the very file that it has looked at, whatever has its name by then.
+func (system) OpenRegular(root *os.Root, name string, flags int, mode fs.FileMode) (*os.File, error) {
 	found, err := root.OpenFile(name, unix.O_PATH, 0)
 	if errors.Is(err, fs.ErrNotExist) && flags&os.O_CREATE != 0 {
 		return root.OpenFile(name, flags|os.O_EXCL, mode)
@@ -18,7 +22,7 @@ func openRegular(root *os.Root, name string, flags int, mode fs.FileMode) (*os.F
 		return nil, err
 	}
 	defer found.Close()
-	if err := requireRegular(found.Stat()); err != nil {
+	if err := disk.RequireRegular(found.Stat()); err != nil {
 		return nil, err
 	}
 	// A task can hold a lease on the file, which would block the call.

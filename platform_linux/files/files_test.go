@@ -1,4 +1,6 @@
-package disk_test
+//go:build linux
+
+package files_test
 
 import (
 	"errors"
@@ -13,25 +15,29 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/files"
 	"tasklet/runtime/disk"
+	"tasklet/runtime/disk/disktest"
 )
+
+func TestDisk(t *testing.T) { disktest.Run(t, files.Disk) }
 
 func TestUsageCountsBlocks(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, os.Truncate(write(t, dir+"/sparse", mebibyte), 1<<30))
-	requireUsage(t, dir, 1)
+	require.NoError(t, os.Truncate(disktest.Write(t, dir+"/sparse", disktest.Mebibyte), 1<<30))
+	disktest.RequireUsage(t, files.Disk, dir, 1)
 }
 
 func TestLinksAreNotFollowed(t *testing.T) {
 	dir, outside := t.TempDir(), t.TempDir()
-	precious := write(t, outside+"/precious", mebibyte)
+	precious := disktest.Write(t, outside+"/precious", disktest.Mebibyte)
 	require.NoError(t, unix.Mkfifo(dir+"/fifo", 0o600))
 	for name, target := range map[string]string{"top": outside, "folder": outside, "file": precious, "loop": "."} {
 		require.NoError(t, os.Symlink(target, dir+"/"+name))
 	}
 	for _, path := range []string{dir + "/top/", dir} {
-		requireUsage(t, path, 0)
-		require.NoError(t, disk.RemoveTree(path))
+		disktest.RequireUsage(t, files.Disk, path, 0)
+		require.NoError(t, files.Disk.RemoveTree(path))
 		require.NoFileExists(t, filepath.Clean(path))
 		require.FileExists(t, precious)
 	}
@@ -54,12 +60,12 @@ func TestMountsAreNotCrossed(t *testing.T) {
 	for _, kind := range []string{"folder", "file", "tmpfs"} {
 		t.Run(kind, func(t *testing.T) {
 			mount, dir, outside := privateMounts(t), t.TempDir(), t.TempDir()
-			own := []string{write(t, dir+"/a/before", mebibyte), write(t, dir+"/z/after", 0)}
+			own := []string{disktest.Write(t, dir+"/a/before", disktest.Mebibyte), disktest.Write(t, dir+"/z/after", 0)}
 			point, precious := dir+"/a/point", dir+"/a/point/precious"
 			switch kind {
 			case "file":
-				precious = write(t, point, 0)
-				mount(write(t, outside+"/file", 0), point, "", unix.MS_BIND)
+				precious = disktest.Write(t, point, 0)
+				mount(disktest.Write(t, outside+"/file", 0), point, "", unix.MS_BIND)
 			case "folder":
 				require.NoError(t, os.Mkdir(point, 0o755))
 				mount(outside, point, "", unix.MS_BIND)
@@ -67,11 +73,11 @@ func TestMountsAreNotCrossed(t *testing.T) {
 				require.NoError(t, os.Mkdir(point, 0o755))
 				mount("tmpfs", point, "tmpfs", 0)
 			}
-			write(t, precious, mebibyte)
-			requireUsage(t, dir, 1)
-			requireUsage(t, point, 1)
+			disktest.Write(t, precious, disktest.Mebibyte)
+			disktest.RequireUsage(t, files.Disk, dir, 1)
+			disktest.RequireUsage(t, files.Disk, point, 1)
 			for _, top := range []string{point, dir} {
-				err := disk.RemoveTree(top)
+				err := files.Disk.RemoveTree(top)
 				require.ErrorIs(t, err, disk.ErrMountPoint)
 				require.ErrorContains(t, err, "point")
 				require.FileExists(t, precious)
@@ -85,8 +91,8 @@ func TestMountsAreNotCrossed(t *testing.T) {
 func TestFullnessOfAKnownFileSystem(t *testing.T) {
 	mount, dir := privateMounts(t), t.TempDir()
 	mount("tmpfs", dir, "tmpfs", 0)
-	write(t, dir+"/file", mebibyte)
-	fraction, err := disk.Fullness(dir)
+	disktest.Write(t, dir+"/file", disktest.Mebibyte)
+	fraction, err := files.Disk.Fullness(dir)
 	require.NoError(t, err)
 	require.InDelta(t, 0.25, fraction, 0.01)
 }
@@ -97,17 +103,17 @@ func TestTreeDeeperThanPathsAndDescriptorsAllow(t *testing.T) {
 	for range 3000 {
 		require.NoError(t, errors.Join(unix.Mkdir("d", 0o755), unix.Chdir("d")))
 	}
-	before, err := disk.Usage(t.Context(), dir)
+	before, err := files.Disk.Usage(t.Context(), dir)
 	require.NoError(t, err)
-	write(t, "bottom", mebibyte)
+	disktest.Write(t, "bottom", disktest.Mebibyte)
 	require.NoError(t, unix.Chdir(dir))
 
 	var limit unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: limit.Max}))
 	defer func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
-	requireUsage(t, dir, float64(before.Bytes)/mebibyte+1)
-	require.NoError(t, disk.RemoveTree(dir+"/d"))
+	disktest.RequireUsage(t, files.Disk, dir, float64(before.Bytes)/disktest.Mebibyte+1)
+	require.NoError(t, files.Disk.RemoveTree(dir+"/d"))
 	require.NoDirExists(t, dir+"/d")
 }
 
@@ -118,11 +124,11 @@ func TestUnreadableFolders(t *testing.T) {
 	require.NoError(t, unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
 	dir := t.TempDir()
 	for name, mode := range map[string]os.FileMode{"closed": 0, "listable": 0o400, "read-only": 0o500, "open": 0o700} {
-		write(t, dir+"/a/"+name+"/sub/file", mebibyte)
+		disktest.Write(t, dir+"/a/"+name+"/sub/file", disktest.Mebibyte)
 		require.NoError(t, os.Chmod(dir+"/a/"+name, mode))
 	}
-	requireUsage(t, dir, 2)
-	require.NoError(t, disk.RemoveTree(dir))
+	disktest.RequireUsage(t, files.Disk, dir, 2)
+	require.NoError(t, files.Disk.RemoveTree(dir))
 	require.NoDirExists(t, dir)
 }
 
@@ -131,12 +137,12 @@ func TestTreeThatChangesMeanwhile(t *testing.T) {
 	outside := t.TempDir()
 	var precious []string
 	for i := range 4 {
-		precious = append(precious, write(t, fmt.Sprintf("%s/%d/precious", outside, i), mebibyte))
+		precious = append(precious, disktest.Write(t, fmt.Sprintf("%s/%d/precious", outside, i), disktest.Mebibyte))
 	}
 	for range 100 {
 		dir := t.TempDir()
 		for i := range 4 {
-			write(t, fmt.Sprintf("%s/%d/sub/file", dir, i), 0)
+			disktest.Write(t, fmt.Sprintf("%s/%d/sub/file", dir, i), 0)
 		}
 		require.NoError(t, os.Symlink(outside, dir+"/link"))
 		var stop atomic.Bool
@@ -147,13 +153,13 @@ func TestTreeThatChangesMeanwhile(t *testing.T) {
 				_, _ = os.Rename(dir+"/1", outside+"/moved"), os.Rename(outside+"/moved", dir+"/1")
 			}
 		})
-		usage, err := disk.Usage(t.Context(), dir)
-		_ = disk.RemoveTree(dir)
+		usage, err := files.Disk.Usage(t.Context(), dir)
+		_ = files.Disk.RemoveTree(dir)
 		stop.Store(true)
 		task.Wait()
 		require.NoError(t, err)
-		require.Less(t, usage.Bytes, uint64(mebibyte))
-		require.NoError(t, errors.Join(disk.RemoveTree(dir), disk.RemoveTree(outside+"/moved")))
+		require.Less(t, usage.Bytes, uint64(disktest.Mebibyte))
+		require.NoError(t, errors.Join(files.Disk.RemoveTree(dir), files.Disk.RemoveTree(outside+"/moved")))
 		for _, path := range precious {
 			require.FileExists(t, path)
 		}

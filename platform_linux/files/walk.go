@@ -1,10 +1,14 @@
-package disk
+//go:build linux
+
+package files
 
 import (
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
+
+	"tasklet/runtime/disk"
 
 	"golang.org/x/sys/unix"
 )
@@ -30,7 +34,7 @@ type walk struct {
 
 type level struct {
 	name string
-	id   fileID
+	id   disk.FileID
 	// pending are the folders in this one that have yet to be entered.
 	pending []string
 }
@@ -63,7 +67,7 @@ func (w *walk) enter(parent *os.File, name string, v visitor) error {
 	w.moveTo(folder)
 	w.levels = append(w.levels, level{name: name, id: id})
 	last, fd := &w.levels[len(w.levels)-1], int(folder.Fd())
-	return eachName(w.ctx, folder, func(name string) error {
+	return disk.EachName(w.ctx, folder, func(name string) error {
 		enter, err := v.visit(fd, name)
 		if enter {
 			last.pending = append(last.pending, name)
@@ -100,7 +104,7 @@ func (w *walk) retrace() {
 }
 
 // step moves to a folder if it is the one expected.
-func (w *walk) step(from *os.File, name string, want fileID) bool {
+func (w *walk) step(from *os.File, name string, want disk.FileID) bool {
 	folder, id, err := openFolder(from, name)
 	if err != nil {
 		return false
@@ -129,15 +133,15 @@ func (w *walk) path(name string) string {
 	return filepath.Join(append(parts, name)...)
 }
 
-func openFolder(parent *os.File, name string) (*os.File, fileID, error) {
+func openFolder(parent *os.File, name string) (*os.File, disk.FileID, error) {
 	fd, err := openNoFollow(int(parent.Fd()), name, unix.O_RDONLY)
 	if err != nil {
-		return nil, fileID{}, err
+		return nil, disk.FileID{}, err
 	}
 	info, err := lstat(fd, "")
 	if err != nil {
 		unix.Close(fd)
-		return nil, fileID{}, err
+		return nil, disk.FileID{}, err
 	}
 	return os.NewFile(uintptr(fd), name), idOf(info), nil
 }
@@ -151,7 +155,7 @@ func openNoFollow(parent int, name string, flags uint64) (int, error) {
 	})
 	switch {
 	case errors.Is(err, unix.EXDEV):
-		err = ErrMountPoint
+		err = disk.ErrMountPoint
 	case errors.Is(err, unix.ENOSYS):
 		err = errors.New("this needs Linux 5.6 or later")
 	}
@@ -164,8 +168,8 @@ func lstat(folder int, name string) (info unix.Statx_t, err error) {
 	return info, err
 }
 
-func idOf(info unix.Statx_t) fileID {
-	return fileID{device: unix.Mkdev(info.Dev_major, info.Dev_minor), number: info.Ino}
+func idOf(info unix.Statx_t) disk.FileID {
+	return disk.FileID{Device: unix.Mkdev(info.Dev_major, info.Dev_minor), Number: info.Ino}
 }
 
 func isFolder(info unix.Statx_t) bool { return info.Mode&unix.S_IFMT == unix.S_IFDIR }

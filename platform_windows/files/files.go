@@ -1,4 +1,7 @@
-package disk
+//go:build windows
+
+// Package files is the disk.OS of Windows.
+package files
 
 import (
 	"context"
@@ -9,13 +12,20 @@ import (
 	"regexp"
 	"unsafe"
 
+	"tasklet/runtime/disk"
+
 	"github.com/Microsoft/go-winio"
 	"golang.org/x/sys/windows"
 )
 
 var wholeVolume = regexp.MustCompile(`Volume\{[^}]*\}\\?$`)
 
-func space(dir string) (used, free uint64, err error) {
+// Disk is this host's.
+var Disk = disk.Disk{OS: system{}}
+
+type system struct{}
+
+func (system) Space(dir string) (used, free uint64, err error) {
 	name, err := windows.UTF16PtrFromString(dir)
 	if err != nil {
 		return 0, 0, err
@@ -92,7 +102,7 @@ func (n *node) each(ctx context.Context, visit func(name string) error) error {
 	if !listing.isFolder() {
 		return fs.ErrNotExist
 	}
-	return eachName(ctx, listing.File, visit)
+	return disk.EachName(ctx, listing.File, visit)
 }
 
 func (n *node) path(name string) string {
@@ -102,7 +112,7 @@ func (n *node) path(name string) string {
 	return name
 }
 
-func measure(ctx context.Context, dir string, sum *tally) error {
+func (system) Measure(ctx context.Context, dir string, sum *disk.Tally) error {
 	parent, err := openParent(dir)
 	if err != nil {
 		return err
@@ -111,7 +121,7 @@ func measure(ctx context.Context, dir string, sum *tally) error {
 	return parent.measure(ctx, filepath.Base(dir), sum)
 }
 
-func (n *node) measure(ctx context.Context, name string, sum *tally) error {
+func (n *node) measure(ctx context.Context, name string, sum *disk.Tally) error {
 	child, err := n.open(name, 0)
 	if err != nil {
 		return err
@@ -121,8 +131,8 @@ func (n *node) measure(ctx context.Context, name string, sum *tally) error {
 	if err != nil {
 		return err
 	}
-	id := fileID{uint64(child.info.VolumeSerialNumber), uint64(child.info.FileIndexHigh)<<32 | uint64(child.info.FileIndexLow)}
-	if !sum.add(id, sizes.AllocationSize, child.isFolder() || sizes.NumberOfLinks > 1) || !child.isFolder() {
+	id := disk.FileID{Device: uint64(child.info.VolumeSerialNumber), Number: uint64(child.info.FileIndexHigh)<<32 | uint64(child.info.FileIndexLow)}
+	if !sum.Add(id, sizes.AllocationSize, child.isFolder() || sizes.NumberOfLinks > 1) || !child.isFolder() {
 		return nil
 	}
 	return child.each(ctx, func(name string) error {
@@ -134,20 +144,19 @@ func (n *node) measure(ctx context.Context, name string, sum *tally) error {
 	})
 }
 
-// remove makes one pass.
-func remove(dir string) error {
+func (system) RemoveOnce(dir string) error {
 	parent, err := openParent(dir)
 	if err != nil {
 		return err
 	}
 	defer parent.Close()
-	var failed failures
+	var failed disk.Failures
 	parent.remove(filepath.Base(dir), &failed)
-	return failed.first
+	return failed.First
 }
 
-func (n *node) remove(name string, failed *failures) {
-	note := func(err error) { failed.note(func() string { return n.path(name) }, err) }
+func (n *node) remove(name string, failed *disk.Failures) {
+	note := func(err error) { failed.Note(func() string { return n.path(name) }, err) }
 	child, err := n.open(name, windows.DELETE|windows.FILE_WRITE_ATTRIBUTES)
 	if err != nil {
 		note(err)
@@ -155,7 +164,7 @@ func (n *node) remove(name string, failed *failures) {
 	}
 	defer child.Close()
 	if child.isMount() {
-		note(ErrMountPoint)
+		note(disk.ErrMountPoint)
 		return
 	}
 	if child.isFolder() {
@@ -169,4 +178,11 @@ func (n *node) remove(name string, failed *failures) {
 	}
 	deleteOnClose := byte(1)
 	note(windows.SetFileInformationByHandle(child.handle(), windows.FileDispositionInfo, &deleteOnClose, 1))
+}
+
+func (system) OpenRegular(root *os.Root, name string, flags int, mode fs.FileMode) (*os.File, error) {
+	if err := disk.RequireRegular(root.Lstat(name)); errors.Is(err, disk.ErrNotRegular) {
+		return nil, err
+	}
+	return root.OpenFile(name, flags, mode)
 }

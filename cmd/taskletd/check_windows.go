@@ -1,19 +1,15 @@
-//go:build !linux
-
 package main
 
 import (
 	"context"
-	"os/exec"
 
 	"tasklet/runtime/finding"
+	"tasklet/runtime/keeper"
 )
 
 func checkHost(_ context.Context, c config) []finding.Finding {
 	check := finding.Check{Name: "keeper"}
-	if _, err := exec.LookPath(c.Keeper); err != nil {
-		check.Fail("the keeper's program cannot be run: "+err.Error(), "install tasklet-keeper beside taskletd, or set --keeper")
-	} else {
+	if keeper.CheckProgram(&check, c.Keeper) {
 		check.OK("%s is installed", c.Keeper)
 	}
 	return check.Findings

@@ -1,4 +1,7 @@
-package disk
+//go:build linux
+
+// Package files is the disk.OS of Linux.
+package files
 
 import (
 	"cmp"
@@ -9,16 +12,23 @@ import (
 	"os"
 	"path/filepath"
 
+	"tasklet/runtime/disk"
+
 	"golang.org/x/sys/unix"
 )
 
-func space(dir string) (used, free uint64, err error) {
-	var system unix.Statfs_t
-	err = unix.Statfs(dir, &system)
-	return system.Blocks - system.Bfree, system.Bavail, err
+// Disk is this host's.
+var Disk = disk.Disk{OS: system{}}
+
+type system struct{}
+
+func (system) Space(dir string) (used, free uint64, err error) {
+	var stat unix.Statfs_t
+	err = unix.Statfs(dir, &stat)
+	return stat.Blocks - stat.Bfree, stat.Bavail, err
 }
 
-func measure(ctx context.Context, dir string, sum *tally) error {
+func (system) Measure(ctx context.Context, dir string, sum *disk.Tally) error {
 	top, err := os.OpenFile(dir, unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return errors.Unwrap(err)
@@ -31,11 +41,11 @@ func measure(ctx context.Context, dir string, sum *tally) error {
 	return err
 }
 
-type measurer struct{ sum *tally }
+type measurer struct{ sum *disk.Tally }
 
 // add says whether the file is a folder to enter.
 func (m measurer) add(info unix.Statx_t) bool {
-	return m.sum.add(idOf(info), int64(info.Blocks)*512, isFolder(info) || info.Nlink > 1) && isFolder(info)
+	return m.sum.Add(idOf(info), int64(info.Blocks)*512, isFolder(info) || info.Nlink > 1) && isFolder(info)
 }
 
 func (m measurer) visit(folder int, name string) (bool, error) {
@@ -48,7 +58,7 @@ func (m measurer) visit(folder int, name string) (bool, error) {
 
 // refused passes over whatever a task can cause.
 func (measurer) refused(_ string, err error) error {
-	for _, expected := range []error{fs.ErrNotExist, fs.ErrPermission, unix.ENOTDIR, unix.ELOOP, ErrMountPoint} {
+	for _, expected := range []error{fs.ErrNotExist, fs.ErrPermission, unix.ENOTDIR, unix.ELOOP, disk.ErrMountPoint} {
 		if errors.Is(err, expected) {
 			return nil
 		}
@@ -58,8 +68,7 @@ func (measurer) refused(_ string, err error) error {
 
 func (measurer) left(int, string) {}
 
-// remove makes one pass.
-func remove(dir string) error {
+func (system) RemoveOnce(dir string) error {
 	parent, err := os.OpenFile(filepath.Dir(dir), unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
@@ -67,7 +76,7 @@ func remove(dir string) error {
 	defer parent.Close()
 	r, name := &remover{walk: walk{ctx: context.Background()}}, filepath.Base(dir)
 	if enter, _ := r.visit(int(parent.Fd()), name); !enter {
-		return r.first
+		return r.First
 	}
 	top, _, err := openFolder(parent, name)
 	if err != nil {
@@ -76,12 +85,12 @@ func remove(dir string) error {
 	defer top.Close()
 	err = r.run(top, r)
 	r.left(int(parent.Fd()), name)
-	return cmp.Or(r.first, err)
+	return cmp.Or(r.First, err)
 }
 
 type remover struct {
 	walk
-	failures
+	disk.Failures
 }
 
 func (r *remover) visit(folder int, name string) (bool, error) {
@@ -92,14 +101,14 @@ func (r *remover) visit(folder int, name string) (bool, error) {
 	}
 	if err != nil {
 		if info, failed := lstat(folder, name); failed == nil && isMount(info) {
-			err = ErrMountPoint
+			err = disk.ErrMountPoint
 		}
 	}
 	return false, r.refused(name, err)
 }
 
 func (r *remover) refused(name string, err error) error {
-	r.note(func() string { return r.path(name) }, err)
+	r.Note(func() string { return r.path(name) }, err)
 	return nil
 }
 

@@ -1,4 +1,6 @@
-package disk_test
+//go:build windows
+
+package files_test
 
 import (
 	"os"
@@ -8,12 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/windows"
 
-	"tasklet/runtime/disk"
+	"tasklet/platform_windows/files"
+	"tasklet/runtime/disk/disktest"
 )
+
+func TestDisk(t *testing.T) { disktest.Run(t, files.Disk) }
 
 func TestJunctionsAreNotFollowed(t *testing.T) {
 	dir, outside := t.TempDir(), t.TempDir()
-	precious := write(t, outside+"/precious", mebibyte)
+	precious := disktest.Write(t, outside+"/precious", disktest.Mebibyte)
 	require.NoError(t, os.Mkdir(dir+`\junction`, 0o755))
 	junction, err := winio.OpenForBackup(dir+`\junction`, windows.GENERIC_WRITE, 0, windows.OPEN_EXISTING)
 	require.NoError(t, err)
@@ -23,8 +28,8 @@ func TestJunctionsAreNotFollowed(t *testing.T) {
 	if err != nil {
 		t.Skip("cannot make a junction, as under Wine:", err)
 	}
-	requireUsage(t, dir, 0)
-	require.NoError(t, disk.RemoveTree(dir))
+	disktest.RequireUsage(t, files.Disk, dir, 0)
+	require.NoError(t, files.Disk.RemoveTree(dir))
 	require.NoDirExists(t, dir)
 	require.FileExists(t, precious)
 }

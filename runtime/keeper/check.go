@@ -1,0 +1,16 @@
+package keeper
+
+import (
+	"os/exec"
+
+	"tasklet/runtime/finding"
+)
+
+// CheckProgram fails c, and is false, if the keeper's program cannot be run.
+func CheckProgram(c *finding.Check, program string) bool {
+	_, err := exec.LookPath(program)
+	if err != nil {
+		c.Fail("the keeper's program cannot be run: "+err.Error(), "install tasklet-keeper beside taskletd, or set --keeper")
+	}
+	return err == nil
+}
