@@ -121,12 +121,12 @@ chaos-planted: chaos-programs
 e2e-limits: chaos-programs
 	$(CHAOS_cgroupfs) -test.run Limit
 
-chaos-programs:
+chaos-programs: build
 	$(GO_STATIC) build -trimpath -tags crashpoints -o .cache/tests/crashpoints/ ./cmd/taskletd ./cmd/tasklet-keeper
 	$(GO_STATIC) test -c -trimpath -o .cache/tests/ ./e2e/chaos
 
 # The tests, and then the daemon and the keeper themselves in a short campaign. Needs a C compiler.
-race: build chaos-programs
+race: chaos-programs
 	CGO_ENABLED=1 TASKLET_TEST_BIN=$(CURDIR)/bin go test -race -trimpath -count=1 -parallel 4 -timeout 1h ./...
 	CGO_ENABLED=1 go build -race -trimpath -tags crashpoints -o .cache/race/ ./cmd/taskletd ./cmd/tasklet-keeper
 	$(subst .cache/tests/crashpoints,.cache/race,$(CHAOS_cgroupfs)) -test.run Campaign
