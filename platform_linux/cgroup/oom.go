@@ -3,11 +3,8 @@
 package cgroup
 
 import (
-	"fmt"
 	"path"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
@@ -28,6 +25,11 @@ func (g Group) OOM() *runtime.OOM {
 	if g.counter("memory.oom_control", "oom_kill") == 0 {
 		return nil
 	}
+	return g.LimitAndPeak()
+}
+
+// LimitAndPeak describes an OOM in or beneath a v1 group, whether or not there was one.
+func (g Group) LimitAndPeak() *runtime.OOM {
 	oom := &runtime.OOM{LimitBytes: g.number("memory.limit_in_bytes"), PeakBytes: g.number("memory.max_usage_in_bytes")}
 	// v1 does not say whose limit it was, only whether this one was ever reached.
 	oom.OwnLimit = oom.PeakBytes >= oom.LimitBytes || g.number("memory.failcnt")+g.number("memory.memsw.failcnt") > 0
@@ -52,26 +54,4 @@ func (g Group) counter(file, name string) uint64 {
 		}
 	}
 	return 0
-}
-
-// OOMAlarm returns a descriptor, and the edge-triggered epoll events on it that
-// mean that OOM may soon have something to say. It also fires for other reasons.
-func (g Group) OOMAlarm() (fd int, events uint32, err error) {
-	if g.Unified {
-		fd, err = unix.Open(path.Join(g.Memory, "memory.events"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-		return fd, unix.EPOLLPRI | unix.EPOLLET, err
-	}
-	control, err := unix.Open(path.Join(g.Memory, "memory.oom_control"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, 0, err
-	}
-	defer unix.Close(control)
-	if fd, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
-		return -1, 0, err
-	}
-	if err := Write(g.Memory, "cgroup.event_control", fmt.Sprintf("%d %d", fd, control)); err != nil {
-		_ = unix.Close(fd)
-		return -1, 0, err
-	}
-	return fd, unix.EPOLLIN | unix.EPOLLET, nil
 }

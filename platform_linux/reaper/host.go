@@ -3,7 +3,6 @@
 package reaper
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,6 +60,11 @@ type process struct {
 	// handle is set if the process is not our child.
 	handle proc.Handle
 	alarm  int
+	// rings is how often a v1 alarm has rung since the count was last found to be 0.
+	rings uint64
+	// removal and scopeLimit are set with the alarm, if countGoesWithScope.
+	removal    int
+	scopeLimit uint64
 	// suspectUntil is zero unless the OOM count is being checked.
 	suspectUntil time.Time
 	// oom is kept once seen, for systemd may remove the cgroup that counted it.
@@ -72,7 +76,7 @@ type process struct {
 }
 
 func newProcess(p record.Process) *process {
-	return &process{Process: p, handle: noFD, alarm: noFD, reaped: make(chan struct{})}
+	return &process{Process: p, handle: noFD, alarm: noFD, removal: noFD, reaped: make(chan struct{})}
 }
 
 func newHost(boot Boot, memory *record.Memory) (*host, error) {
@@ -127,7 +131,9 @@ func (h *host) Watch(id runtime.ID, identity record.Process, ended func(runtime.
 		var err error
 		if p, err = h.adopt(id, identity); errors.Is(err, proc.ErrGone) {
 			identity.PID = 0
-			h.settle(&process{Process: identity, unit: id, ended: ended}, false)
+			p = newProcess(identity)
+			p.unit, p.ended = id, ended
+			h.settle(p, false)
 			return nil
 		} else if err != nil {
 			return err
@@ -185,7 +191,7 @@ func (h *host) arm(p *process) error {
 		}
 	}
 	// Any other count is still there when the main process has exited.
-	if group, ok := h.oomGroup(p); ok && (!p.mainOnly() || group.Name != p.Workload) {
+	if group, ok := h.oomGroup(p); ok && (!p.mainOnly() || p.countGoesWithScope(group)) {
 		go h.armOOM(p, group)
 	}
 	return nil
@@ -199,20 +205,23 @@ func (h *host) addPolled(p *process, fd int, events uint32) error {
 	return err
 }
 
-// forget needs h.mu.
+// forget needs h.mu. It leaves the alarms to settle.
 func (h *host) forget(p *process) {
 	if h.children[p.PID] == p {
 		delete(h.children, p.PID)
 	}
-	for _, fd := range []int{int(p.handle), p.alarm} {
-		if fd != noFD {
-			// Closing is not enough while the daemon or a fork has a copy.
-			_ = unix.EpollCtl(h.epoll, unix.EPOLL_CTL_DEL, fd, nil)
-			_ = unix.Close(fd)
-			delete(h.polled, fd)
-		}
+	h.closePolled(int(p.handle))
+	p.handle = noFD
+}
+
+// closePolled needs h.mu.
+func (h *host) closePolled(fd int) {
+	if fd != noFD {
+		// Closing is not enough while the daemon or a fork has a copy.
+		_ = unix.EpollCtl(h.epoll, unix.EPOLL_CTL_DEL, fd, nil)
+		_ = unix.Close(fd)
+		delete(h.polled, fd)
 	}
-	p.handle, p.alarm = noFD, noFD
 }
 
 func (h *host) group(p *process) (cgroup.Group, bool) {
@@ -270,7 +279,7 @@ func (h *host) ready(fd int) {
 	h.mu.Lock()
 	p := h.polled[fd]
 	if p != nil && fd == p.alarm {
-		h.suspectOOM(p, alarmLead)
+		h.hearAlarm(p)
 	}
 	if p == nil || fd != int(p.handle) || !p.handle.Exited() {
 		h.mu.Unlock()
@@ -290,12 +299,7 @@ func (h *host) settle(p *process, statusKnown bool) {
 	if statusKnown {
 		outcome.Exit = exitOf(p.status)
 	}
-	if group, ok := h.oomGroup(p); ok {
-		outcome.OOM = group.OOM()
-		h.mu.Lock()
-		outcome.OOM = cmp.Or(outcome.OOM, p.oom)
-		h.mu.Unlock()
-	}
+	outcome.OOM = h.finalOOM(p, outcome.Exit)
 	h.consoles.Finish(p.unit) // whoever sees the outcome finds the log complete
 	p.ended(outcome)
 	if group, contained := h.group(p); contained {

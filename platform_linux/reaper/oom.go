@@ -3,12 +3,15 @@
 package reaper
 
 import (
+	"cmp"
 	"log/slog"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"tasklet/platform_linux/cgroup"
+	"tasklet/runtime"
 )
 
 const (
@@ -16,21 +19,48 @@ const (
 	// kernel sounds it before it picks a victim.
 	alarmLead = 5 * time.Second
 	oomPoll   = 50 * time.Millisecond
+	// removalPatience is far more than the RCU grace periods that a removal's alarm takes.
+	removalPatience = time.Second
+	// refusedCharge is the most by which a peak can fall short of the limit that it met.
+	refusedCharge = 1 << 20
 )
 
 // oomGroup is the cgroup that counts the unit's OOM kills. On v1 that is only
 // the one that the victim was in.
 func (h *host) oomGroup(p *process) (cgroup.Group, bool) {
 	group, ok := h.group(p)
-	if c := p.Container; ok && !group.Unified && c != nil && c.Leaf != "" {
-		group = group.Find(c.Leaf)
+	if ok && p.countGoesWithScope(group) {
+		group = group.Find(p.Container.Leaf)
 	}
 	return group, ok
+}
+
+func (p *process) countGoesWithScope(group cgroup.Group) bool {
+	return !group.Unified && p.Container != nil && p.Container.Leaf != ""
 }
 
 func (p *process) mainOnly() bool { return p.Container != nil && p.Container.MainOnly }
 
 func (h *host) armOOM(p *process, group cgroup.Group) {
+	h.setAlarm(p, group)
+	if !p.countGoesWithScope(group) {
+		return
+	}
+	limit := group.LimitAndPeak().LimitBytes
+	h.mu.Lock()
+	p.scopeLimit = limit
+	h.mu.Unlock()
+	removal, err := group.RemovalAlarm()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err == nil && p.exited {
+		_ = unix.Close(removal)
+	} else if err == nil {
+		p.removal = removal
+	}
+}
+
+func (h *host) setAlarm(p *process, group cgroup.Group) {
 	alarm, events, err := group.OOMAlarm()
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -46,6 +76,14 @@ func (h *host) armOOM(p *process, group cgroup.Group) {
 		slog.Warn("an OOM kill will be noticed only when the main process exits", "unit", p.unit, "error", err)
 	}
 	h.suspectOOM(p, 0) // there may have been one before the alarm was set
+}
+
+// hearAlarm needs h.mu.
+func (h *host) hearAlarm(p *process) {
+	if !h.boot.Cgroups.Unified {
+		p.rings += cgroup.Rings(p.alarm)
+	}
+	h.suspectOOM(p, alarmLead)
 }
 
 // suspectOOM checks a unit's OOM count now and for a while. If the kernel has
@@ -86,5 +124,58 @@ func (h *host) cleared(p *process, checked time.Time) bool {
 		return false
 	}
 	p.suspectUntil = time.Time{}
+	if !p.exited {
+		p.rings = 0
+	}
 	return true
+}
+
+// finalOOM is for a process that has exited, and closes its alarms.
+func (h *host) finalOOM(p *process, exit *runtime.Exit) *runtime.OOM {
+	group, ok := h.oomGroup(p)
+	if !ok {
+		return nil
+	}
+	oom := group.OOM()
+	h.mu.Lock()
+	oom = cmp.Or(oom, p.oom)
+	h.mu.Unlock()
+	if oom == nil && p.countGoesWithScope(group) && bySIGKILL(exit) {
+		oom = h.uncountedOOM(p, group)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closePolled(p.alarm)
+	h.closePolled(p.removal)
+	p.alarm, p.removal = noFD, noFD
+	return oom
+}
+
+// bySIGKILL includes a shell that passes on its child's end.
+func bySIGKILL(exit *runtime.Exit) bool {
+	const signalBase = 128
+	return exit != nil && (exit.Signal == uint32(unix.SIGKILL) || exit.Code == signalBase+uint32(unix.SIGKILL))
+}
+
+// uncountedOOM is for a v1 scope that systemd removed before its count was read.
+// Its alarm is left, which rings once for the removal, and so is its slice's peak.
+func (h *host) uncountedOOM(p *process, scope cgroup.Group) *runtime.OOM {
+	if _, err := os.Stat(scope.Memory + "/memory.oom_control"); !cgroup.Gone(err) {
+		return nil
+	}
+	h.mu.Lock()
+	alarm, removal, rings, limit := p.alarm, p.removal, p.rings, p.scopeLimit
+	h.mu.Unlock()
+	slice, _ := h.group(p)
+	peak := slice.LimitAndPeak().PeakBytes
+	// Below its own limit, an alarm may have been for a neighbour.
+	if alarm == noFD || limit == 0 || peak+refusedCharge < limit {
+		return nil
+	} else if removal != noFD {
+		cgroup.AwaitRing(removal, removalPatience)
+	}
+	if rings+cgroup.Rings(alarm) < 2 {
+		return nil
+	}
+	return &runtime.OOM{LimitBytes: limit, PeakBytes: peak, OwnLimit: true}
 }

@@ -116,6 +116,7 @@ func TestAnOOMMayBeMissedOnlyWhereAndWhenItsCountIsDropped(t *testing.T) {
 		"with the keeper dead":   {plainKill(watched, Event{Kind: Began, Fault: KillKeeper}), true, true},
 		"with the daemon dead":   {plainKill(watched, Event{Kind: Began, Fault: KillDaemon}), true, false},
 		"later":                  {plainKill(watched), true, false},
+		"with the keeper slow":   {plainKill(watched, Event{Kind: Began, Fault: StopKeeper}), true, false},
 		"where the count stands": {plainKill(), false, false},
 	} {
 		violations := Check(numbered(c.events), Node{DropsOOMCount: c.drops}).Violations

@@ -154,12 +154,12 @@ func (j *judge) mayLoseStatus(t *task, end Event) bool {
 	return j.during(from, end.line, KillBoth, Reboot) || j.during(from, until, KillKeeper)
 }
 
-// mayMissOOM is true of a container whose count goes with it, if its launch was not over or the keeper was away.
+// mayMissOOM is true of a container whose count goes with it, if its launch was not over or the keeper was dead.
 func (j *judge) mayMissOOM(t *task, end Event) bool {
 	launched := slices.ContainsFunc(t.all(Seen), func(e Event) bool {
 		return e.Status.State == pb.TaskState_TASK_RUNNING && e.line < t.first(Ending)
 	})
-	return t.CRI && j.DropsOOMCount && (!launched || j.during(t.first(Asked), end.line, KillKeeper, KillBoth, StopKeeper))
+	return t.CRI && j.DropsOOMCount && (!launched || j.during(t.first(Asked), end.line, KillKeeper, KillBoth))
 }
 
 // checkOutput knows that a task prints its name between its first act and its last.
