@@ -33,6 +33,8 @@ demo: build
 	@hack/demo.sh
 
 # Needs golangci-lint, buf, shellcheck and actionlint.
+# A cache that checkouts share replays another's paths, and misses its nolint comments once that is gone.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.cache/lint
 lint:
 	go vet ./...
 	GOOS=windows go vet ./...
