@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/e2e/testbed"
 )
 
 func httpGet(t *testing.T, transport *http.Transport, url string) (status int, body string) {
@@ -121,10 +122,7 @@ func TestMetricsCountATaskThatEndedUnseen(t *testing.T) {
 func (n node) tcpListeners() (count int) {
 	tcp4, _ := os.ReadFile("/proc/self/net/tcp")
 	tcp6, _ := os.ReadFile("/proc/self/net/tcp6")
-	descriptors, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", n.DaemonPID()))
-	require.NoError(n.t, err)
-	for _, descriptor := range descriptors {
-		target, _ := os.Readlink(descriptor)
+	for _, target := range testbed.OpenFiles(n.DaemonPID()) {
 		for line := range strings.Lines(string(tcp4) + string(tcp6)) {
 			if fields := strings.Fields(line); fields[3] == "0A" && target == "socket:["+fields[9]+"]" {
 				count++

@@ -18,6 +18,7 @@ import (
 
 	"tasklet/e2e/chaos/checker"
 	"tasklet/e2e/podbed"
+	"tasklet/e2e/testbed"
 )
 
 // keeperNumber is the PID in the name of the keeper's scope, and inodeNumber tells apart sockets and pipes.
@@ -33,9 +34,9 @@ func (w *world) census() map[string]int {
 		}
 	}
 	for program, pid := range map[string]int{"daemon": w.DaemonPID(), "keeper": w.keeper} {
-		for _, path := range podbed.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) {
+		for _, target := range testbed.OpenFiles(pid) {
 			// Go keeps open the CPU limit of whichever cgroup a program began in.
-			if target, err := os.Readlink(path); err == nil && !strings.HasPrefix(filepath.Base(target), "cpu.") {
+			if !strings.HasPrefix(filepath.Base(target), "cpu.") {
 				add("descriptor of the "+program, inodeNumber.ReplaceAllString(target, ""))
 			}
 		}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -162,7 +161,7 @@ func freezable(t *testing.T) (c container, state string, freeze func()) {
 		t.Skip("needs the freezer of cgroup v1")
 	}
 	c = newNode(t).start().runPod(onHost).run("exec sleep 3600")
-	own := regexp.MustCompile(`:freezer:(.*)`).FindStringSubmatch(read(t, fmt.Sprintf("/proc/%d/cgroup", c.pid())))[1]
+	own := c.cgroup("freezer")
 	require.Contains(t, own, c.id)
 	state = filepath.Join("/sys/fs/cgroup/freezer", own, "freezer.state")
 	t.Cleanup(func() { thaw(state) })
@@ -174,9 +173,7 @@ func freezable(t *testing.T) (c container, state string, freeze func()) {
 func thaw(state string) { _ = cgroup.Write(filepath.Dir(state), filepath.Base(state), "THAWED") }
 
 func TestAnExecWaitsOutAnUpdateOfTheLimits(t *testing.T) {
-	if testbed.Driver() != "systemd" {
-		t.Skip("needs the systemd driver")
-	}
+	needSystemd(t)
 	c, state, freeze := freezable(t)
 	freeze()
 	defer time.AfterFunc(time.Second, func() { thaw(state) }).Stop()
@@ -201,9 +198,7 @@ func TestAContainerThatWasLeftFrozenCanBeUpdatedAndKilled(t *testing.T) {
 
 // The OCI runtime's scope fails if its process has died by the time that systemd starts it.
 func TestSystemdKeepsNoFailedScopeOfAContainer(t *testing.T) {
-	if testbed.Driver() != "systemd" {
-		t.Skip("needs the systemd driver")
-	}
+	needSystemd(t)
 	c := newNode(t).start().runPod(onHost).run("exec sleep 3600")
 	require.Equal(t, "CollectMode=inactive-or-failed\n", succeeds(t, exec.Command("systemctl", "show", "-p", "CollectMode", "tasklet-"+c.id+".scope")))
 }

@@ -7,6 +7,7 @@ package containers
 import (
 	"cmp"
 	"crypto/rand"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -257,3 +258,22 @@ func (n *node) taskctl(args ...string) *exec.Cmd {
 }
 
 var succeeds, fails = transcript.Success, transcript.Failure
+
+func needSystemd(t *testing.T) {
+	t.Helper()
+	if testbed.Driver() != "systemd" {
+		t.Skip("needs the systemd driver")
+	}
+}
+
+// cgroup is the container's in a v1 controller or, on a host without that, in v2.
+func (c container) cgroup(controller string) (path string) {
+	for line := range strings.FieldsSeq(read(c.t, fmt.Sprintf("/proc/%d/cgroup", c.pid()))) {
+		if _, v1, ok := strings.Cut(line, ":"+controller+":"); ok {
+			return v1
+		} else if v2, ok := strings.CutPrefix(line, "0::"); ok {
+			path = v2
+		}
+	}
+	return path
+}

@@ -3,23 +3,18 @@
 package containers
 
 import (
-	"fmt"
-	"os"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"tasklet/e2e/podbed"
 	"tasklet/e2e/testbed"
 )
 
 // On cgroup v1 the count of OOM kills is in the scope, which systemd removes as soon as it is empty.
 func TestASlowKeeperTellsAnOOMFromAKill(t *testing.T) {
-	if testbed.Driver() != "systemd" {
-		t.Skip("needs the systemd driver")
-	}
+	needSystemd(t)
 	const overeat = "dd if=/dev/zero of=/dev/null bs=200M count=1"
 	n := newNode(t).start()
 	p, g := n.runPod(onHost), n.newGate()
@@ -29,7 +24,7 @@ func TestASlowKeeperTellsAnOOMFromAKill(t *testing.T) {
 	keeper, victim := n.KeeperPID(t), killed.pid()
 	var scopes []string
 	for _, c := range []container{hungry, parent, killed} {
-		scopes = append(scopes, n.Workloads.Find(memoryCgroup(t, c.pid())).Memory)
+		scopes = append(scopes, n.Workloads.Find(c.cgroup("memory")).Memory)
 		require.DirExists(t, scopes[len(scopes)-1])
 	}
 	testbed.Eventually(t, "the keeper has set its alarms", func() bool { return n.Workloads.Unified || hasAlarms(keeper, 2*len(scopes)) })
@@ -38,7 +33,7 @@ func TestASlowKeeperTellsAnOOMFromAKill(t *testing.T) {
 	require.NoError(t, unix.Kill(keeper, unix.SIGSTOP))
 	g.open(t)
 	testbed.Kill(t, victim)
-	testbed.Eventually(t, "the scopes are gone", func() bool { return len(podbed.Glob(scopes...)) == 0 })
+	testbed.Eventually(t, "the scopes are gone", func() bool { return len(glob(scopes...)) == 0 })
 	require.NoError(t, unix.Kill(keeper, unix.SIGCONT))
 	n.restart()
 
@@ -50,25 +45,8 @@ func TestASlowKeeperTellsAnOOMFromAKill(t *testing.T) {
 	require.Equal(t, "Error", killed.awaitExit().GetReason())
 }
 
-func memoryCgroup(t *testing.T, pid int) (path string) {
-	for line := range strings.FieldsSeq(read(t, fmt.Sprintf("/proc/%d/cgroup", pid))) {
-		if _, v1, ok := strings.Cut(line, ":memory:"); ok {
-			return v1
-		} else if v2, ok := strings.CutPrefix(line, "0::"); ok {
-			path = v2
-		}
-	}
-	return path
-}
-
 // hasAlarms is false while one is being set. Go's own poller has an eventfd too.
 func hasAlarms(pid, count int) bool {
-	open := func() (targets string) {
-		for _, fd := range podbed.Glob(fmt.Sprintf("/proc/%d/fd/*", pid)) {
-			target, _ := os.Readlink(fd)
-			targets += target + "\n"
-		}
-		return targets
-	}
+	open := func() string { return strings.Join(testbed.OpenFiles(pid), "\n") }
 	return strings.Count(open(), "[eventfd]") > count && !strings.Contains(open(), "/memory.")
 }

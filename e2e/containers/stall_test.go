@@ -129,9 +129,7 @@ func BenchmarkStalls(b *testing.B) {
 
 // With other runtimes a reload halved a CPU quota of another period, let a container swap, and refused it terminals.
 func TestAReloadOfSystemdChangesNoContainer(t *testing.T) {
-	if testbed.Driver() != "systemd" {
-		t.Skip("needs the systemd driver")
-	}
+	needSystemd(t)
 	n := newNode(t).start()
 	p := n.runPod(onHost)
 	c := p.run("exec sleep 9999", func(config *cri.ContainerConfig) {

@@ -173,6 +173,17 @@ func Alive(pid int) bool {
 	return err == nil && (!stat.Zombie || stat.Threads > 1)
 }
 
+// OpenFiles names what each of a process's descriptors refers to.
+func OpenFiles(pid int) (targets []string) {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	for _, descriptor := range descriptors {
+		if target, err := os.Readlink(descriptor); err == nil {
+			targets = append(targets, target)
+		}
+	}
+	return targets
+}
+
 // StatusOutlivesParent reports whether a pidfd gives the status of a reaped
 // process, as from Linux 6.15.
 var StatusOutlivesParent = sync.OnceValue(func() bool {

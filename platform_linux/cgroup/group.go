@@ -21,6 +21,7 @@ import (
 	"tasklet/platform_linux/proc"
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/wait"
 )
 
 // Group is one cgroup: a directory for each controller, all the same on v2.
@@ -203,10 +204,8 @@ func (g Group) Kill(ctx context.Context) error {
 				g.Thaw()
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return fmt.Errorf("%d processes of %s have not ended on SIGKILL: %w", len(pids), g.Name, ctx.Err())
-		case <-time.After(pause):
 		}
 	}
 }

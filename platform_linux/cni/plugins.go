@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/wait"
 )
 
 const (
@@ -47,10 +48,8 @@ func takeTurn(ctx context.Context, dir string) (*plugins, error) {
 		return nil, err
 	}
 	for began := time.Now(); time.Since(began) < orphanPatience && unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil; {
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, 10*time.Millisecond) {
 			return nil, errors.Join(ctx.Err(), lock.Close())
-		case <-time.After(10 * time.Millisecond):
 		}
 	}
 	return &plugins{lock: lock}, nil

@@ -5,7 +5,6 @@ package reaper
 import (
 	"cmp"
 	"log/slog"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -160,7 +159,7 @@ func bySIGKILL(exit *runtime.Exit) bool {
 // uncountedOOM is for a v1 scope that systemd removed before its count was read.
 // Its alarm is left, which rings once for the removal, and so is its slice's peak.
 func (h *host) uncountedOOM(p *process, scope cgroup.Group) *runtime.OOM {
-	if _, err := os.Stat(scope.Memory + "/memory.oom_control"); !cgroup.Gone(err) {
+	if cgroup.Exists(scope.Memory, "memory.oom_control") {
 		return nil
 	}
 	h.mu.Lock()

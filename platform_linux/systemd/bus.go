@@ -18,6 +18,7 @@ import (
 	"tasklet/platform_linux/cgroup"
 	"tasklet/runtime/crashpoint"
 	"tasklet/runtime/lifecycle"
+	"tasklet/runtime/wait"
 )
 
 const (
@@ -84,10 +85,8 @@ func (b *bus) do(ctx context.Context, use func(context.Context, *sd.Conn) error)
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, poll) {
 			return fmt.Errorf("systemd is %w: %w", lifecycle.ErrUnavailable, err)
-		case <-time.After(poll):
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"tasklet/platform_windows/object"
 	"tasklet/platform_windows/process"
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
 )
 
 // KilledCode is the exit code of a process whose job is terminated.
@@ -240,10 +241,8 @@ func (j Job) Kill(ctx context.Context) error {
 		if err := j.Terminate(); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return fmt.Errorf("processes of a terminated job have not ended: %w", ctx.Err())
-		case <-time.After(pause):
 		}
 	}
 }
