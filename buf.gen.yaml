@@ -6,3 +6,6 @@ plugins:
   - local: [go, tool, protoc-gen-go-grpc]
     out: api
     opt: paths=source_relative
+  - local: [go, run, ./hack/apidoc]
+    out: docs/reference
+    strategy: all

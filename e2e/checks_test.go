@@ -82,8 +82,13 @@ func TestFailuresAreCountedAcrossARestartButNotInTheGrace(t *testing.T) {
 	n := newNode(t)
 	spared := n.launch("spared", forever, healthBy(scriptCheck("echo >>tries; false"), time.Hour, 1))
 	// The third try waits, and its daemon dies in it.
-	task := n.launch("a", forever, healthBy(scriptCheck(`echo >>tries; [ $(wc -l <tries) != 3 ] || { setsid sleep 3600 & echo $! >>stdout; wait; }; false`), 0, 3))
-	stray := n.printedPID(task)
+	task := n.launch("a", forever, healthBy(scriptCheck(`echo >>tries; [ $(wc -l <tries) != 3 ] || { setsid sleep 3600 & echo $! >stray; wait; }; false`), 0, 3))
+	var stray int
+	n.until("the check has written a PID", func() bool {
+		text, _ := os.ReadFile(task.GetSandbox() + "/stray")
+		_, err := fmt.Sscanln(string(text), &stray)
+		return err == nil
+	})
 	n.KillDaemon()
 	n.until("the check dies with its daemon", func() bool { return !testbed.Alive(stray) })
 	n.Start()

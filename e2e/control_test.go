@@ -104,7 +104,7 @@ func TestSignals(t *testing.T) {
 	}
 	require.NoError(t, n.signal(task, "SIGUSR1", false))
 	n.Restart()
-	require.Equal(t, "it was ended by SIGUSR1, which a client had it sent", n.wait(task).GetMessage())
+	require.Equal(t, "it was ended by SIGUSR1, which was sent at a client's request", n.wait(task).GetMessage())
 	requireCode(t, n.signal(task, "HUP", false), codes.FailedPrecondition, "not running")
 }
 

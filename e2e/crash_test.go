@@ -3,10 +3,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -16,11 +18,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/xattr"
+	"tasklet/platform_linux/kernel/xattr"
 )
 
 func TestResultsWhileTheDaemonIsDown(t *testing.T) {
@@ -53,7 +56,9 @@ func TestResultsWhileTheDaemonIsDown(t *testing.T) {
 		n.open(task)
 		n.awaitOutcome(task)
 	}
-	time.Sleep(50 * time.Millisecond)
+	if n.Driver == "none" {
+		time.Sleep(50 * time.Millisecond) // The outcomes are out of sight, in the keeper.
+	}
 	up := time.Now()
 	n.Start()
 
@@ -78,7 +83,7 @@ func TestResultsWhileTheDaemonIsDown(t *testing.T) {
 }
 
 func TestRecoveryNeedsNoFile(t *testing.T) {
-	for name, crash := range map[string]func(node){"daemon and keeper": node.killBoth, "daemon": func(n node) { n.KillDaemon() }} {
+	for name, crash := range map[string]func(node){"daemon and keeper": node.KillBoth, "daemon": func(n node) { n.KillDaemon() }} {
 		t.Run(name, func(t *testing.T) {
 			n := newCgroupNode(t)
 			n.register("f", partitionAware)
@@ -92,7 +97,7 @@ func TestRecoveryNeedsNoFile(t *testing.T) {
 			detached, before := n.printedPID(tasks[1]), n.info()
 
 			crash(n)
-			n.until("the folders are deleted", func() bool { return os.RemoveAll(n.RunDir) == nil && os.RemoveAll(n.DataDir) == nil })
+			n.until("the directories are deleted", func() bool { return n.DeleteRunDir() && os.RemoveAll(n.DataDir) == nil })
 			n.Start()
 
 			listed := n.list(false)
@@ -122,17 +127,84 @@ func TestLaunchesRunOnceThroughDaemonCrashes(t *testing.T) {
 	}
 }
 
-func TestLaunchesNeverRunTwiceThroughKeeperCrashes(t *testing.T) {
-	n := newNode(t)
-	for id, got := range n.launchThrough(func() { testbed.Kill(t, n.KeeperPID(t)) }) {
-		if got.end.GetState() == gone { // the status was lost, and none is made up
-			require.Nil(t, got.end.ExitCode, id)
-			require.LessOrEqual(t, got.runs, 1, id)
-		} else {
-			require.EqualValues(t, 7, got.end.GetExitCode(), "%s: %v", id, got.end)
-			require.Equal(t, 1, got.runs, id)
-		}
+func TestLaunchesOutliveTheKeeper(t *testing.T) {
+	t.Parallel()
+	for _, driver := range slices.Compact([]string{testbed.Driver(), "none"}) {
+		t.Run(driver, func(t *testing.T) {
+			t.Parallel()
+			n := node{testbed.NewNode(t, driver).Start(), t}
+			for id, got := range n.launchThrough(func() { testbed.Kill(t, n.KeeperPID(t)) }) {
+				require.Equal(t, 1, got.runs, "%s: %v", id, got.end)
+				if got.end.GetState() == gone && !testbed.StatusOutlivesParent() { // the status was lost, and none is made up
+					require.Nil(t, got.end.ExitCode, id)
+				} else {
+					require.EqualValues(t, 7, got.end.GetExitCode(), "%s: %v", id, got.end)
+				}
+			}
+		})
 	}
+}
+
+func TestAStatusOutlivesBoth(t *testing.T) {
+	if !testbed.StatusOutlivesParent() {
+		t.Skip("needs Linux 6.15")
+	}
+	n := newCgroupNode(t)
+	exits := n.launch("exits", gate+"exit 0")
+	crashes := n.launch("crashes", gate+"kill -USR1 $$")
+	require.Len(t, n.Pins(t), 2)
+	n.KillBoth()
+	for _, task := range []*pb.Task{exits, crashes} {
+		n.open(task)
+		n.awaitReaped(task)
+	}
+	n.Start()
+	require.Equal(t, finished, n.wait(exits).GetState())
+	require.Equal(t, "SIGUSR1", n.wait(crashes).GetSignal().GetName())
+	n.until("the pins are gone", func() bool { return len(n.Pins(t)) == 0 })
+}
+
+// So it is with the tasks of version 1.
+func TestAKeeperPinsATaskThatItAdoptsUnpinned(t *testing.T) {
+	if !testbed.StatusOutlivesParent() {
+		t.Skip("needs Linux 6.15")
+	}
+	n := newCgroupNode(t)
+	task := n.launch("a", gate+"exit 42")
+	n.KillBoth()
+	n.LosePins(t)
+	n.Start()
+	n.KillBoth()
+	n.open(task)
+	n.awaitReaped(task)
+	n.Start()
+	require.EqualValues(t, 42, n.wait(task).GetExitCode())
+}
+
+func TestATimeLimitHoldsWithoutTheDaemon(t *testing.T) {
+	n := newNode(t)
+	task := n.launch("late", forever, func(r *pb.LaunchTaskRequest) { r.Spec.MaxCompletionTime = durationpb.New(time.Second) })
+	n.KillDaemon()
+	n.awaitReaped(task)
+	n.Start()
+	end := n.wait(task)
+	require.Equal(t, pb.Reason_REASON_MAX_COMPLETION_TIME_REACHED, end.GetReason())
+	require.Equal(t, failed, end.GetState())
+	require.Equal(t, "SIGKILL", end.GetSignal().GetName())
+}
+
+func TestAGracePeriodEndsWithoutTheDaemon(t *testing.T) {
+	n := newNode(t)
+	task := n.launch("deaf", "trap 'echo told' TERM; echo ready; while :; do sleep 0.05; done")
+	n.until("it is ready", func() bool { return n.logs(task) != "" })
+	n.kill(task, graceOf(time.Second))
+	n.until("it has been told", func() bool { return strings.Contains(n.logs(task), "told") || !testbed.Alive(int(task.GetPid())) })
+	n.KillDaemon()
+	n.awaitReaped(task)
+	n.Start()
+	end := n.wait(task)
+	require.Equal(t, killed, end.GetState())
+	require.Equal(t, "SIGKILL", end.GetSignal().GetName())
 }
 
 type fate struct {
@@ -144,6 +216,7 @@ type fate struct {
 func (n node) launchThrough(crash func()) map[string]fate {
 	t := n.t
 	ledger := filepath.Join(n.Dir, "ledger")
+	require.NoError(t, errors.Join(os.WriteFile(ledger, nil, 0o666), os.Chmod(ledger, 0o666)))
 	stop := make(chan struct{})
 	var clients sync.WaitGroup
 	var launched sync.Map

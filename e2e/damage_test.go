@@ -15,7 +15,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/kernel/cgroup"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
 	"tasklet/server/model"
@@ -37,7 +37,7 @@ func TestADamagedRecordHarmsOnlyItsTask(t *testing.T) {
 			n := newCgroupNode(t)
 			n.register("f", partitionAware)
 			healthy, victim := n.launch("healthy", forever), n.launch("victim", forever, in("f"))
-			n.killBoth()
+			n.KillBoth()
 			n.damage(victim, part)
 			n.Start()
 
@@ -135,12 +135,13 @@ func TestDamagedFilesStopNothing(t *testing.T) {
 func TestAReusedPIDIsNeitherAdoptedNorSignalled(t *testing.T) {
 	n := newCgroupNode(t)
 	task := n.launch("a", forever)
-	n.killBoth()
+	n.KillBoth()
+	n.LosePins(t)
 	testbed.Kill(t, int(task.GetPid()))
 	bystander := exec.Command("sleep", "3600")
 	require.NoError(t, bystander.Start())
 	defer func() { _, _ = bystander.Process.Kill(), bystander.Wait() }()
-	book, id := record.Book{Store: n.Records()}, runtime.ID(task.GetIncarnation())
+	book, id := record.Table{Store: n.Records()}, runtime.ID(task.GetIncarnation())
 	process, err := book.Process(id)
 	require.NoError(t, err)
 	process.PID, process.Birth = bystander.Process.Pid, process.Birth-1

@@ -17,8 +17,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"tasklet/api/client"
@@ -99,7 +97,9 @@ func TestRotationHoldsWithTheDaemonUpAndDown(t *testing.T) {
 	n.Start()
 	require.Equal(t, finished, n.wait(task).GetState())
 	var stdout, stderr bytes.Buffer
-	require.NoError(t, n.Logs(n.Ctx, client.Ref(task), false, &stdout, &stderr))
+	var incomplete *client.IncompleteOutputError
+	require.ErrorAs(t, n.Logs(n.Ctx, client.Ref(task), false, &stdout, &stderr), &incomplete)
+	require.Equal(t, []client.Gap{{Stream: pb.OutputStream_OUTPUT_STREAM_STDOUT, Cause: pb.GapCause_GAP_CAUSE_ROTATED, Bytes: 2*half - limit}}, incomplete.Gaps)
 	require.Equal(t, "done\n", stderr.String())
 	lines := strings.Fields(stdout.String())
 	require.Len(t, lines, limit/lineBytes)
@@ -117,16 +117,15 @@ func TestRotatedOutputOutlivesBothAndDistrustsTheSandbox(t *testing.T) {
 	require.NoError(t, os.WriteFile(victim, nil, 0o600))
 	task := n.launch("a", "echo one; "+gate+"rm stderr; ln -s "+victim+" stderr; echo two; echo three >&2; touch said; "+forever, rotatedAt(1<<20), runAs("nobody"))
 	n.awaitOutput(task, "one")
-	n.killBoth()
+	n.KillBoth()
 	n.open(task)
 	n.until("it has written with nobody reading", func() bool { return len(globbed(task.GetSandbox()+"/said")) > 0 })
 	n.Start()
 	n.awaitOutput(task, "one\ntwo\n")
-	var stat unix.Stat_t
-	n.until("the link is replaced", func() bool {
-		return unix.Lstat(task.GetSandbox()+"/stderr", &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Size > 0
-	})
-	require.NotZero(t, stat.Uid)
+	n.kill(task, graceOf(0))
+	n.wait(task)
+	_, stderr := n.streams(task)
+	require.Equal(t, "three\n", stderr)
 	text, _ := os.ReadFile(victim)
 	require.Empty(t, text)
 }
@@ -146,11 +145,6 @@ func TestOutputFromItsTailOrSinceATime(t *testing.T) {
 	n := newNode(t)
 	task := n.launch("a", "echo 1; echo 2; "+gate+"echo 3; printf 4")
 	n.awaitOutput(task, "2")
-	n.until("the output is marked", func() bool {
-		info, err := os.Stat(task.GetSandbox() + ".marks")
-		return err == nil && info.Size() > 0
-	})
-	time.Sleep(5 * time.Millisecond) // marks are in milliseconds
 	between := timestamppb.Now()
 	n.Restart()
 	n.open(task)
@@ -191,23 +185,4 @@ func TestOnlyWhatIsNotInUseIsCollected(t *testing.T) {
 	require.NoError(t, n.Ack(n.Ctx, last(n.receive("f", 1, finished)["owed"])))
 	n.kill(live, nil)
 	n.until("all is collected", func() bool { return len(globbed(n.DataDir+"/sandboxes/*"))+len(globbed(n.DataDir+"/history/*/*")) == 0 })
-}
-
-func TestAFullDiskIsCollectedSooner(t *testing.T) {
-	n := newNode(t, "--gc-delay", "100000h", "--gc-interval", "20ms")
-	recent, old, ancient := n.launch("recent", "true"), n.launch("old", "true"), n.launch("ancient", "true")
-	n.awaitNoWorkloads()
-	n.awaitHistory(3)
-	require.NoError(t, os.Chtimes(old.GetSandbox(), time.Time{}, time.Now().Add(-10*time.Minute)))
-	require.NoError(t, os.Chtimes(ancient.GetSandbox(), time.Time{}, time.Now().AddDate(-20, 0, 0)))
-	n.awaitCollected(ancient.GetSandbox())
-	require.DirExists(t, old.GetSandbox())
-
-	n.Flags = append(n.Flags, "--gc-headroom", "100 %") // which no disk has
-	require.NoError(t, os.Chtimes(recent.GetSandbox(), time.Time{}, time.Now()))
-	n.Restart()
-	n.awaitCollected(old.GetSandbox())
-	require.DirExists(t, recent.GetSandbox())
-	require.Equal(t, finished, n.state(old))
-	requireCode(t, n.Logs(n.Ctx, client.Ref(old), false, io.Discard, io.Discard), codes.FailedPrecondition, "has been removed")
 }

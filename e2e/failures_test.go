@@ -12,7 +12,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/kernel/cgroup"
 )
 
 // A teardown with a grace timer pending crashed the Mesos agent.
@@ -23,7 +23,6 @@ func TestMESOS303(t *testing.T) {
 	quick := n.launch("web", "trap 'sleep 0.2; exit' TERM; echo ready; sleep 3600 & wait", in("f"), withGrace(grace))
 	n.awaitOutput(quick, "ready")
 	n.kill(quick, nil)
-	timerDue := time.Now().Add(grace)
 	require.NoError(t, n.teardown("f")) // the task ends well before its timer
 	require.NoError(t, n.teardown("f"))
 
@@ -31,7 +30,11 @@ func TestMESOS303(t *testing.T) {
 	n.register("f")
 	successor := n.launch("web", stubborn+"setsid sleep 3600 & echo $!; wait", in("f"), withGrace(time.Hour))
 	detached := n.printedPID(successor)
-	time.Sleep(time.Until(timerDue) + time.Second)
+	// This task's timer is as long and is set later, so when it has fired the first was due.
+	clock := n.launch("clock", stubborn+forever, withGrace(grace))
+	n.awaitOutput(clock, "ready")
+	n.kill(clock, nil)
+	require.Equal(t, "SIGKILL", n.wait(clock).GetSignal().GetName())
 	require.True(t, n.Running(), "the daemon crashed")
 	require.Equal(t, running, n.state(successor))
 

@@ -198,3 +198,61 @@ func TestASandboxIsItsUsersOnlyOnceItIsFilled(t *testing.T) {
 	require.Equal(t, finished, n.wait(task).GetState())
 	require.Equal(t, "text", printed(task))
 }
+
+func TestFetchKeepsToTheDiskLimit(t *testing.T) {
+	n := newNode(t)
+	pack := exec.Command("sh", "-c", "head -c 40000000 /dev/zero >zeros && tar -cz zeros")
+	pack.Dir = t.TempDir()
+	archive, err := pack.Output()
+	require.NoError(t, err)
+	web := serveFile(t, archive)
+	close(web.finish)
+	for i, cache := range []bool{false, true} {
+		task := n.launch(fmt.Sprint("bomb", i), "true", asking("disk:1"), fetching(&pb.Uri{Value: web.URL + "/zeros.tgz", Cache: cache}), unawaited)
+		end := n.wait(task)
+		require.Equal(t, failed, end.GetState())
+		require.Equal(t, pb.Reason_REASON_CONTAINER_LIMITATION_DISK, end.GetReason())
+		require.EqualValues(t, 1<<20, end.GetOutOfDisk().GetLimitBytes())
+		require.Greater(t, end.GetOutOfDisk().GetUsedBytes(), uint64(1<<20))
+		require.Less(t, end.GetOutOfDisk().GetUsedBytes(), uint64(2<<20))
+		require.Contains(t, end.GetMessage(), "over the limit of 1MiB")
+		n.until("nothing is left", func() bool {
+			left, err := os.ReadDir(filepath.Join(n.DataDir, "sandboxes"))
+			return err == nil && len(left) == 0
+		})
+		n.Restart()
+		require.Equal(t, end.GetMessage(), n.get(task).GetStatus().GetMessage())
+	}
+	fits := n.launch("fits", "test -s zeros", asking("disk:40"), fetching(&pb.Uri{Value: web.URL + "/zeros.tgz"}))
+	require.Equal(t, finished, n.wait(fits).GetState())
+}
+
+func TestTwoURIsOfOneNameAreRefused(t *testing.T) {
+	n, web := newNode(t), serveFile(t, []byte("text"))
+	close(web.finish)
+	first, second := &pb.Uri{Value: web.URL + "/get?id=1"}, &pb.Uri{Value: web.URL + "/get?id=2"}
+	_, err := n.try(request("a", "true", fetching(first, second)))
+	requireCode(t, err, codes.InvalidArgument, "output_file")
+	require.Zero(t, web.requests.Load())
+	second.OutputFile = "other"
+	require.Equal(t, finished, n.wait(n.launch("a", "cat get other", fetching(first, second))).GetState())
+}
+
+func TestAURIsCredentialsAreNeitherShownNorStored(t *testing.T) {
+	n, web := newNode(t, "--log-level", "debug"), serveFile(t, []byte("text"))
+	close(web.finish)
+	address := strings.Replace(web.URL, "//", "//me:hunter2@", 1) + "/file?token=hunter2"
+	task := n.launch("a", "ls", fetching(&pb.Uri{Value: address}))
+	require.Equal(t, finished, n.wait(task).GetState())
+	var results []string
+	n.until("the result is stored", func() bool {
+		results, _ = filepath.Glob(filepath.Join(n.DataDir, "history/*/*/result.json"))
+		return len(results) == 1
+	})
+	stored, err := os.ReadFile(results[0])
+	require.NoError(t, err)
+	require.NotContains(t, fmt.Sprint(task, n.get(task), n.list(true), printed(task), n.Log(), string(stored)), "hunter2")
+
+	_, err = n.try(request("copy", "true", fetching(task.GetSpec().GetUris()...)))
+	requireCode(t, err, codes.InvalidArgument, "put them back")
+}

@@ -95,7 +95,7 @@ func requireCutShortGroupIsDiscarded(t *testing.T, outcome *runtime.Outcome) {
 	require.NoError(t, unix.Removexattr(n.recordDir(tasks[0]), "trusted.tasklet.process"))
 	require.NoError(t, unix.Removexattr(n.recordDir(tasks[0]), "trusted.tasklet.outcome"))
 	if outcome != nil {
-		require.NoError(t, record.Book{Store: n.Records()}.SetOutcome(runtime.ID(tasks[0].GetIncarnation()), *outcome))
+		require.NoError(t, record.Table{Store: n.Records()}.SetOutcome(runtime.ID(tasks[0].GetIncarnation()), *outcome))
 	}
 	require.NoError(t, errors.Join(os.Remove(trace), os.RemoveAll(n.DataDir+"/history")))
 
@@ -180,9 +180,15 @@ func TestAGroupSharesVolumes(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, failed, n.wait(n.launch("stranger", "cat "+volume+"/file", runAs("1234:1234"))).GetState())
 
-	req.Group.Tasks[1].Command.User = "daemon"
-	_, err = n.LaunchTaskGroup(n.Ctx, req)
-	requireCode(t, err, codes.InvalidArgument, "only one user")
+	require.Equal(t, failed, n.wait(n.launch("dynamic stranger", "cat "+volume+"/file")).GetState())
+
+	const takeTurn = "touch data/turns; echo $MESOS_EXECUTOR_ID >>data/turns; until [ $(wc -l <data/turns) = 4 ]; do sleep 0.02; done"
+	req.Group.Tasks = []*pb.TaskSpec{member("a", takeTurn), member("b", takeTurn), member("c", takeTurn, runAs("nobody")), member("d", takeTurn, runAs("daemon"))}
+	for _, task := range n.launchGroup(req) {
+		require.Equal(t, finished, n.wait(task).GetState())
+	}
+	req.Group.Tasks = []*pb.TaskSpec{member("rival", "true", fetching(&pb.Uri{Value: "/etc/passwd", OutputFile: "data"}))}
+	requireLaunchFailed(t, n.wait(n.launchGroup(req)[0]), "the name of one of the group's volumes")
 	for _, name := range []string{"", "..", "a/b", "STDOUT"} {
 		req.Group.Volumes[0].Name = name
 		_, err = n.LaunchTaskGroup(n.Ctx, req)

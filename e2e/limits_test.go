@@ -19,7 +19,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 )
 
-// The figures here are those of docs/limits.md. The largest are reached in e2e/chaos.
+// The figures here are those of docs/reference/limits.md. The largest are reached in e2e/chaos.
 
 func TestLabelsAndRequestsHaveLimits(t *testing.T) {
 	n := newNode(t)

@@ -25,8 +25,8 @@ import (
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/proc"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/kernel/proc"
 	"tasklet/runtime"
 	"tasklet/server/resources"
 )
@@ -285,16 +285,10 @@ func (n node) awaitReaped(task *pb.Task) {
 	})
 }
 
-// killBoth kills the daemon, and then the keeper so that it is not replaced.
-func (n node) killBoth() {
-	keeper := n.KeeperPID(n.t)
-	n.KillDaemon()
-	testbed.Kill(n.t, keeper)
-}
-
 // lose ends tasks with nobody watching, and starts the daemon again.
 func (n node) lose(tasks ...*pb.Task) {
-	n.killBoth()
+	n.KillBoth()
+	n.LosePins(n.t)
 	for _, task := range tasks {
 		testbed.Kill(n.t, int(task.GetPid()))
 		n.awaitReaped(task)

@@ -39,10 +39,16 @@ func newPKI(t *testing.T) pki {
 func (p pki) node() string  { return filepath.Join(string(p), "nodes", "127.0.0.1") }
 func (p pki) admin() string { return filepath.Join(string(p), "clients", "admin") }
 
-func newRemoteNode(t *testing.T) (n node, own pki, address string) {
+func newRemoteNode(t *testing.T, flags ...string) (n node, own pki, address string) {
 	own = newPKI(t)
-	n = newNode(t, "--listen", "127.0.0.1:0", "--tls-dir", own.node())
-	return n, own, regexp.MustCompile(`mutual TLS" address=(\S+)`).FindStringSubmatch(n.Log())[1]
+	n = newNode(t, append(flags, "--listen", "127.0.0.1:0", "--tls-dir", own.node())...)
+	return n, own, remoteAddress(n)
+}
+
+// remoteAddress is new after each restart.
+func remoteAddress(n node) string {
+	all := regexp.MustCompile(`mutual TLS" address=(\S+)`).FindAllStringSubmatch(n.Log(), -1)
+	return all[len(all)-1][1]
 }
 
 func tlsOf(t *testing.T, dir string) *tls.Config {
@@ -121,9 +127,10 @@ func TestRemoteSilentClientIsDropped(t *testing.T) {
 func TestRemoteSettingsAreChecked(t *testing.T) {
 	n := newNode(t)
 	for want, args := range map[string][]string{
-		"listen needs tls-dir":       {"--listen", "127.0.0.1:0"},
-		"give an address and a port": {"--listen", "5051", "--tls-dir", n.Dir},
-		"cannot use the TLS folder":  {"--listen", "127.0.0.1:0", "--tls-dir", n.Dir},
+		"listen needs tls-dir":         {"--listen", "127.0.0.1:0"},
+		"give an address and a port":   {"--listen", "5051", "--tls-dir", n.Dir},
+		"cannot read the policy":       {"--policy", filepath.Join(n.Dir, "absent")},
+		"cannot use the TLS directory": {"--listen", "127.0.0.1:0", "--tls-dir", n.Dir},
 	} {
 		output, err := n.Command(append(args, "--print-config")...).CombinedOutput()
 		require.Error(t, err)

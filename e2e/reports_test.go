@@ -19,8 +19,8 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/proc"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/kernel/proc"
 	"tasklet/runtime"
 )
 
@@ -141,5 +141,5 @@ func TestAHundredIdleTasksStayWithinTheirBudget(t *testing.T) {
 	before := memory()
 	n.launchIdle(tasks)
 	require.Less(t, memory()-before, tasks*mostKiBEach)
-	n.until("the keeper has no child but the tasks and two launchers", func() bool { return len(proc.ChildrenOf(n.KeeperPID(t))) <= tasks+2 })
+	n.until("the keeper has no child but the tasks, two launchers and the descriptor store", func() bool { return len(proc.ChildrenOf(n.KeeperPID(t))) <= tasks+3 })
 }

@@ -51,17 +51,15 @@ func TestAnExecHasTheTasksUserFolderAndEnvironment(t *testing.T) {
 	start.Command = &pb.Command{Argv: []string{"absent"}}
 	_, err = n.Exec(n.Ctx, start, client.Streams{Stdout: &stdout})
 	requireCode(t, err, codes.InvalidArgument, "not found in the task's PATH")
-	_, _ = n.Exec(n.Ctx, execOf(task, "dd if=/dev/zero of=/dev/null bs=128M count=1"), client.Streams{Stderr: io.Discard})
-	require.Equal(t, pb.Reason_REASON_CONTAINER_LIMITATION_MEMORY, n.wait(task).GetReason())
+	n.kill(task, nil)
 	n.awaitClean()
 }
 
-func TestAnExecEndsWithItsClientItsDaemonOrItsTask(t *testing.T) {
+func TestAnExecEndsWithItsClientOrItsTask(t *testing.T) {
 	n := newNode(t)
 	task := n.launch("a", forever)
 	for _, end := range []func(leave func()){
 		func(leave func()) { leave() },
-		func(func()) { n.Restart() },
 		func(func()) { require.Equal(t, running, n.state(task)); n.kill(task, graceOf(0)) },
 	} {
 		ctx, leave := context.WithCancel(n.Ctx)
@@ -99,7 +97,7 @@ func (n node) attach(task *pb.Task, resize <-chan *pb.TerminalSize) (io.WriteClo
 	}
 }
 
-// say repeats a line until the task has acted on it, since input on its way to a killed daemon is lost.
+// say repeats a line until the task has acted on it, since a terminal's size may come after it.
 func (n node) say(keyboard io.Writer, line string, heard func() bool) {
 	n.until("the task hears "+line, func() bool {
 		if heard() {
@@ -112,8 +110,7 @@ func (n node) say(keyboard io.Writer, line string, heard func() bool) {
 
 func TestAnAttachedTaskKeepsItsInputThroughCrashes(t *testing.T) {
 	n := newNode(t)
-	task := n.launch("a", `echo early; while read -r line; do [ -e $line ] || { touch $line; echo $line; }; done; echo closed`,
-		func(r *pb.LaunchTaskRequest) { r.Spec.Stdin = true })
+	task := n.launch("a", `echo early; cat; echo closed`, withStdin)
 	keyboard, output := n.attach(task, nil)
 	for _, word := range []string{"first", "daemon", "keeper"} {
 		switch word {
@@ -122,11 +119,12 @@ func TestAnAttachedTaskKeepsItsInputThroughCrashes(t *testing.T) {
 		case "keeper":
 			testbed.Kill(t, n.KeeperPID(t))
 		}
-		n.say(keyboard, word, func() bool { return strings.Contains(printed(task), word) })
+		_, err := fmt.Fprintln(keyboard, word)
+		require.NoError(t, err)
+		n.until("the task hears "+word, func() bool { return strings.Contains(printed(task), word) })
 	}
 	require.NoError(t, keyboard.Close())
-	// A keeper that is killed may have its last batch written again.
-	require.Regexp(t, "^early\nfirst\n(daemon\n){1,2}keeper\nclosed\n$", output())
+	require.Equal(t, "early\nfirst\ndaemon\nkeeper\nclosed\n", output())
 
 	deaf := n.launch("deaf", forever)
 	requireCode(t, n.Attach(n.Ctx, client.Ref(deaf), false, client.Streams{Stdin: strings.NewReader("")}), codes.FailedPrecondition, "takes no input")

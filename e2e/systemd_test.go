@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -25,6 +26,7 @@ import (
 	"tasklet/e2e/testbed"
 	"tasklet/platform_linux/backend"
 	"tasklet/runtime"
+	"tasklet/runtime/conformance/transcript"
 )
 
 const installDir = "/usr/local/bin"
@@ -48,7 +50,7 @@ func needGuest(t *testing.T) (units string) {
 func newService(t *testing.T) node {
 	units := needGuest(t)
 	n := node{testbed.NewNode(t, "systemd"), t}
-	install(t, installDir)
+	testbed.Install(t, testbed.Bin, installDir)
 	for _, name := range []string{"tasklet.service", "tasklet.socket"} {
 		text, err := os.ReadFile(filepath.Join(units, name))
 		require.NoError(t, err)
@@ -107,6 +109,30 @@ func TestSystemdChangesNothing(t *testing.T) {
 	n.open(task)
 	require.EqualValues(t, 42, n.wait(task).GetExitCode())
 	require.NoError(t, n.teardown("f%n"))
+	n.awaitClean()
+	n.awaitNoUnits()
+}
+
+// A stop of the service kills all that is in its cgroup.
+func TestSystemdSparesSessionsWhenTheServiceRestarts(t *testing.T) {
+	n := newService(t)
+	task := n.launch("a", forever)
+	input, keyboard := io.Pipe()
+	var output transcript.Buffer
+	result := make(chan string, 1)
+	go func() {
+		code, err := n.Exec(n.Ctx, execOf(task, "echo began; cat; exit 3"), client.Streams{Stdin: input, Stdout: &output})
+		result <- fmt.Sprint(code, " ", err)
+	}()
+	n.until("the exec has begun", func() bool { return output.String() != "" })
+	systemctl(t, "restart", "tasklet.service")
+	go func() {
+		_, _ = io.WriteString(keyboard, "after\n")
+		_ = keyboard.Close()
+	}()
+	require.Equal(t, "3 <nil>", <-result)
+	require.Equal(t, "began\nafter\n", output.String())
+	n.kill(task, nil)
 	n.awaitClean()
 	n.awaitNoUnits()
 }
@@ -179,7 +205,14 @@ func TestSystemdWatchdogReplacesAHungDaemon(t *testing.T) {
 	}
 	first := mainPID()
 	require.Positive(t, first)
-	time.Sleep(8 * time.Second)
+	// systemd notes when it was last fed, and starts the time anew for a new daemon.
+	lastFed := func() time.Duration {
+		micros, err := strconv.ParseInt(systemctl(t, "show", "--value", "-p", "WatchdogTimestampMonotonic", "tasklet.service"), 10, 64)
+		require.NoError(t, err)
+		return time.Duration(micros) * time.Microsecond
+	}
+	began := lastFed()
+	n.until("the watchdog has been fed for longer than its timeout", func() bool { return lastFed()-began > 6*time.Second })
 	require.Equal(t, first, mainPID(), "the watchdog was not fed")
 	require.NoError(t, syscall.Kill(first, syscall.SIGSTOP))
 	n.until("the daemon is replaced", func() bool { return mainPID() != first })
@@ -233,10 +266,10 @@ func TestSystemdUpgradesGoUnnoticed(t *testing.T) {
 	}
 	keeper, stop := n.KeeperPID(t), n.launchWithoutPause()
 	for range upgrades {
-		install(t, installDir)
+		testbed.Install(t, testbed.Bin, installDir)
 		systemctl(t, "restart", "tasklet.service")
-		n.until("the same keeper runs the new program", func() bool { return runsInstalled(keeper, installDir) })
-		time.Sleep(100 * time.Millisecond)
+		n.until("the same keeper runs the new program", func() bool { return testbed.RunsInstalled(keeper, installDir) })
+		n.wait(n.launch("pace", "true")) // Each daemon gets as far as to serve.
 	}
 	stop()
 
@@ -286,7 +319,30 @@ func TestTheScopeOfAKeeperThatNeverArrivedIsRemoved(t *testing.T) {
 	n.until("systemd has made the scope", func() bool { return systemctl(t, "list-jobs", "--no-legend", scope) == "" })
 	require.NoError(t, zombie.Wait())
 
-	testbed.Kill(t, n.KeeperPID(t))
+	_ = exec.Command("systemctl", "stop", n.KeeperService()).Run() // The daemon's new start can cancel the job.
 	require.EqualValues(t, 3, n.wait(n.launch("a", "exit 3")).GetExitCode())
-	require.Empty(t, systemctl(t, "list-units", "--plain", "--no-legend", scope))
+	n.until("the scope is gone", func() bool { return systemctl(t, "list-units", "--plain", "--no-legend", scope) == "" })
+}
+
+func TestSystemdStartsTheKeeperAgainWithItsDescriptors(t *testing.T) {
+	n := newService(t)
+	onTerminal := n.launch("terminal", "echo before; "+gate+"echo after", withTerminal)
+	flood := n.launch("flood", gate+"seq 200000; exit 7", withStdin)
+	stored := func() string { return systemctl(t, "show", "--value", "-p", "NFileDescriptorStore", n.KeeperService()) }
+	n.until("systemd has a terminal and four FIFOs", func() bool { return stored() == "5" })
+	keeper := n.KeeperPID(t)
+	systemctl(t, "stop", "tasklet.socket", "tasklet.service")
+	systemctl(t, "daemon-reexec")
+	testbed.Kill(t, keeper)
+
+	n.open(onTerminal)
+	n.open(flood)
+	n.awaitOutput(onTerminal, "before\r\nafter\r\n")
+	n.awaitOutput(flood, "\n200000\n")
+	testbed.RequireCounted(t, printed(flood), "what was written with no daemon")
+	systemctl(t, "start", "tasklet.socket")
+	require.EqualValues(t, 7, n.wait(flood).GetExitCode())
+	require.Equal(t, finished, n.wait(onTerminal).GetState())
+	n.until("systemd holds nothing", func() bool { return stored() == "0" })
+	n.awaitNoUnits()
 }

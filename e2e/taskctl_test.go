@@ -126,7 +126,7 @@ func TestJSONOutput(t *testing.T) {
 
 	peek, line := n.stream("events", "--framework", "f", "--no-ack", "-o", "json")
 	first := decode[object](t, line())
-	events, line := n.stream("events", "--framework", "f", "-o", "json")
+	events, line := n.stream("events", "--framework", "f", "--ack", "-o", "json")
 	require.Equal(t, first, decode[object](t, line()))
 	require.Len(t, first["uuid"], 36)
 	for _, state := range []string{"TASK_RUNNING", "TASK_FINISHED"} {

@@ -12,13 +12,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/kernel/cgroup"
 )
 
 func TestTheSocketIsPrivateAndHasHealthAndReflection(t *testing.T) {
@@ -82,11 +83,9 @@ func TestATaskRunsAsItsUser(t *testing.T) {
 func TestLogsDoNotFollowALinkOutOfTheSandbox(t *testing.T) {
 	n := newNode(t)
 	for id, script := range map[string]string{"link": "ln -sf /etc/passwd stdout", "fifo": "rm stdout; mkfifo stdout"} {
-		task := n.launch(id, script)
+		task := n.launch(id, script+"; echo own")
 		n.wait(task)
-		var out strings.Builder
-		requireCode(t, n.Logs(n.Ctx, client.Ref(task), false, &out, &out), codes.FailedPrecondition, "stdout")
-		require.Empty(t, out.String())
+		require.Equal(t, "own\n", n.logs(task))
 	}
 }
 
@@ -125,8 +124,24 @@ func TestRequestsAndLimitsReachTheCgroup(t *testing.T) {
 
 	unlimited := n.launch("b", hog, asking("mem:1"), withLimits(&pb.Limits{Mem: new(math.Inf(1))}))
 	require.Equal(t, finished, n.wait(unlimited).GetState())
-	alone := n.launch("c", "echo alone", withLimits(&pb.Limits{Processes: 1}))
-	require.Equal(t, finished, n.wait(alone).GetState())
+}
+
+// Many start at once, since a launcher is most likely to want another thread when its own must wait for a CPU.
+func TestALimitOfOneProcessLeavesRoomToStart(t *testing.T) {
+	n := newCgroupNode(t)
+	tasks := make([]*pb.Task, 96)
+	var launching errgroup.Group
+	launching.SetLimit(8)
+	for i := range tasks {
+		launching.Go(func() (err error) {
+			tasks[i], err = n.try(request(fmt.Sprint(i), "echo alone", withLimits(&pb.Limits{Processes: 1})))
+			return err
+		})
+	}
+	require.NoError(t, launching.Wait())
+	for _, task := range tasks {
+		require.Equal(t, finished, n.wait(task).GetState())
+	}
 }
 
 func TestAnOOMSaysWhoseLimitItWas(t *testing.T) {
@@ -187,7 +202,7 @@ func TestBadLaunchesAreRefusedAndLeaveNothing(t *testing.T) {
 		{request("a", "true", asking("mem:2"), withLimits(&pb.Limits{Mem: new(1.0)})), codes.InvalidArgument, "below the request"},
 		{request("a", "true", func(r *pb.LaunchTaskRequest) { r.Spec.Role = "web" }), codes.InvalidArgument, "role"},
 		{request("a", "true", in("stranger")), codes.NotFound, "register it"},
-		{request("a", "true", asking("cpus:1.001")), codes.ResourceExhausted, "cpus 1.001, but 1 of 1 is free"},
+		{request("a", "true", asking("cpus:1.001")), codes.ResourceExhausted, "cpus 1.001, but 1 of 1 is free; ask for less, since the task would not fit"},
 		{request("a", "true", asking("ports:[20-21]")), codes.ResourceExhausted, "ports [20-21]"},
 		{request("a", "true", asking("lanes:{z}")), codes.ResourceExhausted, "lanes {z}"},
 		{request("a", "true", asking("fpgas:1")), codes.ResourceExhausted, "fpgas"},
@@ -203,13 +218,15 @@ func TestBadLaunchesAreRefusedAndLeaveNothing(t *testing.T) {
 	crlf := filepath.Join(n.Dir, "crlf.sh")
 	require.NoError(t, os.WriteFile(crlf, []byte("#!/bin/sh\r\necho hi\r\n"), 0o755))
 	for text, command := range map[string]*pb.Command{
-		`"nope" was not found`: {Argv: []string{"nope"}},
-		"no such file":         {Argv: []string{"/no/such"}},
-		"permission denied":    {Argv: []string{"/etc/passwd"}},
-		"CRLF":                 {Argv: []string{crlf}},
-		"128 KiB":              {Argv: []string{"true", strings.Repeat("x", 200_000)}},
-		"file name too long":   {Argv: []string{"/" + strings.Repeat("é", 100_000)}},
-		`unknown user "ghost"`: {Shell: "true", User: "ghost"},
+		`"nope" was not found`:              {Argv: []string{"nope"}},
+		"no such file":                      {Argv: []string{"/no/such"}},
+		"give it as --image":                {Argv: []string{"redis:7"}},
+		"copy the program there with --uri": {Argv: []string{"./job"}},
+		"permission denied":                 {Argv: []string{"/etc/passwd"}},
+		"CRLF":                              {Argv: []string{crlf}},
+		"128 KiB":                           {Argv: []string{"true", strings.Repeat("x", 200_000)}},
+		"file name too long":                {Argv: []string{"/" + strings.Repeat("é", 100_000)}},
+		`unknown user "ghost"`:              {Shell: "true", User: "ghost"},
 	} {
 		end := n.launch("a", "", asking("cpus:1"), func(r *pb.LaunchTaskRequest) { r.Spec.Command = command }).GetStatus()
 		require.Equal(t, failed, end.GetState(), text)

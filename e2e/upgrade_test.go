@@ -3,9 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -14,22 +11,6 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
 )
-
-// install replaces the programs in dir as a package manager does, by renaming.
-// Another process writes them: a descriptor of ours could leak into a fork, and keep the file busy.
-func install(t *testing.T, dir string) {
-	for _, name := range []string{"taskletd", "tasklet-keeper", "taskctl"} {
-		draft := filepath.Join(dir, name+".new")
-		output, err := exec.Command("install", "-D", filepath.Join(testbed.Bin, name), draft).CombinedOutput()
-		require.NoError(t, err, "%s", output)
-		require.NoError(t, os.Rename(draft, filepath.Join(dir, name)))
-	}
-}
-
-func runsInstalled(pid int, dir string) bool {
-	exe, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-	return exe == filepath.Join(dir, "tasklet-keeper") // a replaced one ends in " (deleted)"
-}
 
 func TestTheKeeperUpgradesInPlace(t *testing.T) {
 	n := newNode(t)
@@ -43,10 +24,10 @@ func TestTheKeeperUpgradesInPlace(t *testing.T) {
 	n.Bin = filepath.Join(n.Dir, "bin")
 	for range 2 {
 		n.KillDaemon()
-		install(t, n.Bin)
-		require.False(t, runsInstalled(keeper, n.Bin))
+		testbed.Install(t, testbed.Bin, n.Bin)
+		require.False(t, testbed.RunsInstalled(keeper, n.Bin))
 		n.Start()
-		n.until("the keeper runs the new program", func() bool { return runsInstalled(keeper, n.Bin) })
+		n.until("the keeper runs the new program", func() bool { return testbed.RunsInstalled(keeper, n.Bin) })
 		require.Equal(t, keeper, n.KeeperPID(t))
 	}
 

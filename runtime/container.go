@@ -33,11 +33,22 @@ type Containers interface {
 	Dial(ctx context.Context, pod ID, shared Namespaces, port uint16) (net.Conn, error)
 	// PodStats measures the pod's interfaces and, if it is given, its cgroup.
 	PodStats(ctx context.Context, id ID, cgroup string) (PodStats, error)
+	PauseStandIns
+	// OCISpec is the spec of a container that has been prepared, or the namespaces
+	// of an open pod in that form. It is nil for any other unit.
+	OCISpec(id ID) *specs.Spec
+	// EditOCISpec changes that of a container between Prepare and Start. Its limits are those of the Launch all the same.
+	EditOCISpec(id ID, edit SpecEdit) error
 
 	// Prepare does all that Start would but run the process.
 	Prepare(ctx context.Context, id ID, launch Launch) (Prepared, error)
 	// ReopenLog has a Console go on in a new file, once the old one is renamed.
 	ReopenLog(ctx context.Context, id ID) error
+	// Checkpoint saves the processes and the changed files of a running container, which then goes on.
+	Checkpoint(ctx context.Context, id ID, checkpoint Checkpoint) error
+	// Usage is Stats for the kubelet's frequent listings. It need only have the CPU time, the
+	// memory in use with its parts, the page faults and the pressure.
+	Usage(ctx context.Context, id ID) (Stats, error)
 	// Footprint measures what a container has written. It reads every folder.
 	Footprint(ctx context.Context, id ID) (DiskUsage, error)
 	// Census reads the descriptor table of each of a container's processes.
@@ -46,6 +57,40 @@ type Containers interface {
 	Volume() (Volume, error)
 }
 
+// Checkpoint describes an archive to write.
+type Checkpoint struct {
+	// Path must not exist. It appears only when the archive is whole.
+	Path string
+	// Files are added to the archive, by their names.
+	Files map[string][]byte
+}
+
+// SpecEdit changes an OCI spec, to which it can add CDI devices by their names.
+type SpecEdit func(spec *specs.Spec, injectCDI func(*specs.Spec, []string) error) error
+
+// PauseStandIns is what a pod, which has no process, shows to tools that would measure
+// its pause container. Release of the pod undoes all of it.
+type PauseStandIns interface {
+	// MakePodCgroup gives an open pod an empty cgroup in parent, in place of any that it has.
+	MakePodCgroup(ctx context.Context, id ID, parent string) error
+	// PodsWithCgroups lists those for which any daemon has called MakePodCgroup.
+	PodsWithCgroups() []ID
+	// PodNetworkPID is a number under which /proc shows the pod's network, until this daemon ends.
+	PodNetworkPID(ctx context.Context, id ID) (int, error)
+}
+
+// NoPauseStandIns is embedded by a runtime that has no cgroups or /proc.
+type NoPauseStandIns struct{}
+
+// MakePodCgroup does nothing.
+func (NoPauseStandIns) MakePodCgroup(context.Context, ID, string) error { return nil }
+
+// PodsWithCgroups is empty.
+func (NoPauseStandIns) PodsWithCgroups() []ID { return nil }
+
+// PodNetworkPID is 0.
+func (NoPauseStandIns) PodNetworkPID(context.Context, ID) (int, error) { return 0, nil }
+
 // Features says what containers can have on this host, as it is now.
 type Features struct {
 	// NoRuntime and NoNetwork say what is missing, if anything is.
@@ -53,10 +98,28 @@ type Features struct {
 	// Handlers names the OCI runtimes. The default one's name is empty.
 	Handlers          []string
 	RecursiveReadOnly bool
+	// UserNamespaces names the handlers whose pods can have one.
+	UserNamespaces []string
 }
 
 // Namespaces says what a pod shares with the host.
-type Namespaces struct{ HostNetwork, HostIPC bool }
+type Namespaces struct {
+	HostNetwork, HostIPC bool
+	// Users is zero for the host's user namespace.
+	Users IDMappings `json:",omitzero"`
+}
+
+// IDMappings says which of the host's users and groups those of a user namespace or a mount are.
+type IDMappings struct{ UIDs, GIDs IDRange }
+
+// IDRange is a run of IDs, which begins with Inside for a container and with Outside for the host.
+type IDRange struct{ Inside, Outside, Count uint32 }
+
+// IsZero is true of no mapping at all.
+func (m IDMappings) IsZero() bool { return m == IDMappings{} }
+
+// Root is the host's user and group that are 0 in a user namespace.
+func (m IDMappings) Root() (uid, gid int) { return int(m.UIDs.Outside), int(m.GIDs.Outside) }
 
 // Pod is what containers share.
 type Pod struct {
@@ -67,6 +130,8 @@ type Pod struct {
 	DNS     *DNS
 	Ports   []PortMapping
 	Sysctls map[string]string
+	// HostProcess is true of a Windows pod whose containers are the host's own processes.
+	HostProcess bool
 
 	// The rest is only passed on to the network's plugins. Kubernetes has the
 	// arguments that name a pod of that system.
@@ -103,14 +168,19 @@ const (
 // Container is the part of a Launch that runs it from an image. The Launch's
 // command replaces the image's, and its User is looked up in the image.
 type Container struct {
-	// Image is a name or an ID. Without one the container only holds a PID
-	// namespace open for others, and reaps their orphans.
-	Image   string
-	Pull    PullPolicy
-	Handler string
+	// Image is a name or an ID. Without one the container is its pod's init. On Linux that holds a
+	// PID namespace open for others, and reaps their orphans. On Windows it is the pod's sandbox container.
+	Image string
+	Pull  PullPolicy
+	// Credentials are for that pull, and say which private images the container may use.
+	Credentials Credentials
+	Handler     string
 	// Args follow the command, or else the image's entry point.
 	Args    []string
 	WorkDir string
+	// KeepImageGroup gives a User that only repeats the image's the group that the image names with
+	// it. The kubelet sends such a user for a pod that asks for none.
+	KeepImageGroup bool
 
 	// Pod is open already, with those Namespaces; or else it is empty, and the
 	// container has OwnPod to itself.
@@ -121,16 +191,35 @@ type Container struct {
 	HostPIDs bool
 	PIDsOf   ID
 
-	Mounts   []Mount
-	Devices  []Device
-	Security Security
+	Mounts  []Mount
+	Tmpfs   []Tmpfs
+	Devices []Device
+	// CDIDevices have names such as vendor.example/gpu=0.
+	CDIDevices []string
+	// Annotations are for the OCI runtime and its hooks.
+	Annotations map[string]string
+	Security    Security
 	// OOMScore is nil for one that follows from the limits.
 	OOMScore *int
 	// StopSignal is a name. Empty means the image's, or else SIGTERM.
 	StopSignal string
+	// Init runs the command beneath a PID 1 that passes signals on and reaps orphans.
+	Init bool
 	// MainOnly sends the stop signal to the main process alone, and lets it live
 	// on when the kernel kills another for want of memory.
 	MainOnly bool
+	Windows  WindowsSettings
+}
+
+// WindowsSettings are what only a container on Windows has.
+type WindowsSettings struct {
+	// HostProcess runs it as the host's own processes, in a job object.
+	HostProcess bool
+	Hostname    string
+	// CredentialSpec is the JSON that names a group managed service account.
+	CredentialSpec string
+	// RootBytes is the size of its system drive. Zero means the image's.
+	RootBytes int64
 }
 
 // Propagation says which later mounts beneath a Mount are shared.
@@ -147,12 +236,20 @@ const (
 type Mount struct {
 	Source, Target string
 	Image          string
+	// InSandbox has Source begin at the sandbox, once that is filled. It implies Create and NoLinks.
+	InSandbox bool
 	// Create makes a Source that is missing a folder.
 	Create                      bool
 	ReadOnly, RecursiveReadOnly bool
 	Propagation                 Propagation
+	// NoLinks refuses a Source that has a symbolic link. It needs private propagation.
+	NoLinks bool
+	// IDs, if set, shifts the owners of its files. It needs private propagation.
+	IDs IDMappings
 	// Options may be noexec, nodev and nosuid.
 	Options []string
+	// Relabel gives all its files the container's SELinux label, if that has one.
+	Relabel bool
 }
 
 // Device gives a container a device of the host, or a folder of them.
@@ -175,7 +272,19 @@ type Security struct {
 	UsualMasks                 bool
 	MaskedPaths, ReadOnlyPaths []string
 	Seccomp, AppArmor          Profile
+	SELinux                    SELinuxLabel
 }
+
+// SELinuxLabel confines a container, unless it is zero. The policy has a default for each part that is empty.
+type SELinuxLabel struct {
+	User  string `json:"user,omitempty"`
+	Role  string `json:"role,omitempty"`
+	Type  string `json:"type,omitempty"`
+	Level string `json:"level,omitempty"`
+}
+
+// IsZero is true of no label at all.
+func (l SELinuxLabel) IsZero() bool { return l == SELinuxLabel{} }
 
 // Profile selects a seccomp or AppArmor profile.
 type Profile struct {

@@ -5,6 +5,9 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
 // Launch says what a unit runs.
@@ -22,16 +25,29 @@ type Launch struct {
 	Env []string
 	// User is in the OS's own notation. Empty means the daemon's.
 	User string
-	// Sandbox is made for User. It is the working directory, and holds the
-	// files Stdout and Stderr.
-	Sandbox string
-	Limits  Limits
-	// Console is nil if the process writes straight to those files, and has no input.
+	// DynamicUser, if set, takes the place of User for a process without an image.
+	DynamicUser UserID
+	// Unprivileged denies the unit any power over the host, whatever its User.
+	Unprivileged bool
+	// Grace is how long the unit's other processes have to end, if something
+	// other than Stop terminates the main one.
+	Grace time.Duration
+	// MaxTime, if set, is how long after its start the unit is killed, with or without
+	// a daemon. It does not cut short a grace period whose deadline is set by then.
+	MaxTime time.Duration
+	// Sandbox is made for User. It is the working directory, and shows the
+	// output as the files Stdout and Stderr.
+	Sandbox  string
+	Limits   Limits
+	Settings ProcessSettings
+	// Console may be nil for a process that has no input, and whose output is not rotated.
 	Console *Console
 	// Container is nil for a process that runs on the host's own files.
 	Container *Container
 	// Group is nil for a unit that shares nothing.
 	Group *Group
+	// Volumes need a Sandbox.
+	Volumes []NamedVolume
 
 	// Fill, if set, is called when the sandbox is made. Its error is why the unit never ran.
 	Fill func(ctx context.Context, owner Account) error
@@ -44,6 +60,11 @@ const (
 	Stdout = "stdout"
 	Stderr = "stderr"
 )
+
+// ImageVolumesSuffix follows a sandbox's path in the name of the folder that has the VOLUMEs of the
+// task's image. That folder lasts as long as the sandbox. It is not inside the sandbox, where the
+// task could put a link in its place for the next run to mount.
+const ImageVolumesSuffix = ".volumes"
 
 // Stage is a part of a launch.
 type Stage string
@@ -77,7 +98,7 @@ type Account interface {
 
 // Console is a unit's standard streams, when the keeper holds them.
 type Console struct {
-	// The output goes to Log, in CRI's format; or as it is to the files in
+	// The output goes to Log, in CRI's format; or as it is to the log of
 	// Sandbox. With neither it is dropped.
 	Log      string   `json:"log,omitempty"`
 	Sandbox  string   `json:"sandbox,omitempty"`
@@ -103,6 +124,8 @@ type Group struct {
 	// Dir holds a folder for each of Volumes, which is in every sandbox under its name.
 	Dir     string
 	Volumes []SharedVolume
+	// GID, if set, is the group of users by which members without an image reach Dir.
+	GID UserID
 }
 
 // SharedVolume is a folder of a Group.
@@ -115,10 +138,17 @@ type SharedVolume struct {
 // Source is a volume's folder.
 func (g Group) Source(v SharedVolume) string { return filepath.Join(g.Dir, v.Name) }
 
-// SandboxMounts gives a container its sandbox at path, and its group's volumes.
+// SandboxMounts gives a container its sandbox at path, its named volumes and its group's.
 func (l Launch) SandboxMounts(path string) (mounts []Mount) {
 	if l.Sandbox != "" {
 		mounts = append(mounts, Mount{Source: l.Sandbox, Target: path})
+	}
+	for _, volume := range l.Volumes {
+		target := volume.Target
+		if filepath.IsLocal(target) {
+			target = filepath.Join(path, target)
+		}
+		mounts = append(mounts, Mount{Source: volume.Source, Target: target, ReadOnly: volume.ReadOnly})
 	}
 	if l.Group == nil {
 		return mounts
@@ -141,6 +171,13 @@ type Limits struct {
 	Processes          int64
 	// Cgroup, if set, is what a container gets instead.
 	Cgroup *CgroupSettings
+	// Windows, if set, is what a container on that OS gets instead.
+	Windows *specs.WindowsResources `json:",omitempty"`
+}
+
+// MayExceedMemoryRequest is true if there is a request, and the limit is above it.
+func (l Limits) MayExceedMemoryRequest() bool {
+	return l.MemoryRequestBytes > 0 && l.MemoryLimitBytes != l.MemoryRequestBytes
 }
 
 // Caps gives the CPUs and the memory that may be used at most, however they were set.

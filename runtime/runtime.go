@@ -1,10 +1,16 @@
-// Package runtime defines the layer that runs units on an operating system.
-// It knows nothing of Mesos or Kubernetes.
+// Package runtime defines the layer that runs units on an operating system. It
+// knows nothing of Mesos or Kubernetes.
+//
+// A unit is a task, a pod, a framework or the node. Its record says what it is,
+// and outlives the daemon. Its workload is the cgroup, slice or job that has its
+// processes. Every process of tasklet links this package, so it has only types and
+// interfaces, and touches nothing by itself.
 package runtime
 
 import (
 	"context"
 	"errors"
+	"time"
 )
 
 // Errors that callers tell apart with errors.Is.
@@ -21,7 +27,18 @@ type Runtime interface {
 	// List returns every unit: those with a record, damaged or not, and
 	// workloads that have lost theirs.
 	List(ctx context.Context) ([]Unit, error)
+	// Inspect returns one unit. Like List it only reads: it takes hold of
+	// nothing, ends nothing, and writes to no record.
 	Inspect(ctx context.Context, id ID) (Unit, error)
+	// Adopt takes charge of units that List or Inspect has just returned. Call it
+	// with every such result before acting on it. It takes hold of whatever keeps
+	// a running unit's exit status and output if the keeper dies, has the outcome
+	// of an unnoticed exit recorded, and lets go of units that have ended.
+	//
+	// It returns the units as they are then, without those that have gone. The
+	// first call must have a whole listing, since it also ends the execs that an
+	// earlier daemon left.
+	Adopt(ctx context.Context, units []Unit) ([]Unit, error)
 	// Hints names units that may have changed. Hints can be lost.
 	Hints() <-chan Hint
 
@@ -34,12 +51,23 @@ type Runtime interface {
 	// often it is called. A process that cannot be run is not an error but an
 	// Outcome; after an error, call again.
 	Start(ctx context.Context, id ID, launch Launch) error
-	// Stop asks every process of a unit to end, or ends them. A unit that has
-	// not started never will. One that has exited gives ErrNotRunning.
+	// Stop asks every process of a unit to end, or ends them. Once it has been
+	// asked, a unit runs until its last process has gone, and not only its main
+	// one. A unit that has not started never will. One whose main process has
+	// exited gives ErrNotRunning.
 	Stop(ctx context.Context, id ID, how StopMode) error
+	// SetDeadline begins a stop without a signal, or moves the end of its grace period.
+	// All that is left of the unit at that time is killed, with or without a daemon.
+	SetDeadline(ctx context.Context, id ID, at time.Time) error
 	// Update replaces the limits of a running unit.
 	Update(ctx context.Context, id ID, limits Limits) error
+	// UpdateOOMScore ranks a running unit among those that the OS kills when it
+	// runs out of memory, by whether it is within its request now.
+	UpdateOOMScore(ctx context.Context, id ID, limits Limits) error
 	Stats(ctx context.Context, id ID) (Stats, error)
+	// FinalStats measures a unit that has ended, until it is released. Only the
+	// totals and peaks mean anything. It fails where the OS has not kept them.
+	FinalStats(ctx context.Context, id ID) (Stats, error)
 	Sessions
 
 	// Release ends and removes all of a unit but its record.
@@ -60,6 +88,8 @@ type Info struct {
 	EnforcesLimits bool
 	// SandboxPath is where a container finds its Launch's Sandbox.
 	SandboxPath string
+	// SELinux is true if the host has it turned on, enforcing or not.
+	SELinux bool
 
 	CPUs        int
 	MemoryBytes uint64

@@ -13,6 +13,7 @@ type Sessions interface {
 	// SignalName gives the usual name of a signal as a user wrote it, or refuses it.
 	SignalName(text string) (string, error)
 	// Signal sends the signal of that SignalName to the main process, or to all.
+	// If the main process is a shell with no trap for it, the programs that the shell runs get it.
 	Signal(ctx context.Context, id ID, name string, all bool) error
 	// Exec runs another process as the unit's own would, and returns its exit
 	// code. It takes the command and Env from launch; and, for a unit without an

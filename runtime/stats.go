@@ -66,6 +66,11 @@ type DiskUsage struct {
 	Inodes uint64 `json:"inodes"`
 }
 
+// Plus adds two usages.
+func (u DiskUsage) Plus(other DiskUsage) DiskUsage {
+	return DiskUsage{Bytes: u.Bytes + other.Bytes, Inodes: u.Inodes + other.Inodes}
+}
+
 // Volume is the size of a file system.
 type Volume struct {
 	// Path is a folder on it.

@@ -9,18 +9,31 @@ import (
 	"time"
 )
 
-const idBytes = 12
+const idBytes, longIDBytes = 12, 32
 
 // ID names a unit. It is never made of users' text, so it is safe in a path or
 // in the name of any OS object.
 type ID string
 
 // NewID returns a random ID.
-func NewID() ID {
-	var random [idBytes]byte
-	_, _ = rand.Read(random[:]) // documented never to fail
-	return ID(hex.EncodeToString(random[:]))
+func NewID() ID { return randomID(idBytes) }
+
+// NewLongID returns a random ID of 64 hex digits, for a pod or container of Kubernetes.
+// Its add-ons know a container in a cgroup's or a log's name by that form.
+func NewLongID() ID { return randomID(longIDBytes) }
+
+func randomID(bytes int) ID {
+	random := make([]byte, bytes)
+	_, _ = rand.Read(random) // documented never to fail
+	return ID(hex.EncodeToString(random))
 }
+
+// IsLong reports whether a valid ID is from NewLongID.
+func (id ID) IsLong() bool { return len(id) == 2*longIDBytes }
+
+// Short is a valid ID cut to the usual length. It is for the names of objects that
+// monitoring must not take for the container itself.
+func (id ID) Short() ID { return id[:2*idBytes] }
 
 // HashID returns the same ID for the same kind and name.
 func HashID(kind Kind, name string) ID {
@@ -28,9 +41,9 @@ func HashID(kind Kind, name string) ID {
 	return ID(hex.EncodeToString(sum[:idBytes]))
 }
 
-// Valid reports whether id has the form that NewID and HashID give.
+// Valid reports whether id has the form that NewID, NewLongID and HashID give.
 func (id ID) Valid() bool {
-	return len(id) == 2*idBytes && strings.Trim(string(id), "0123456789abcdef") == ""
+	return (len(id) == 2*idBytes || id.IsLong()) && strings.Trim(string(id), "0123456789abcdef") == ""
 }
 
 // Kind says what a unit is to the server.
@@ -83,6 +96,8 @@ type Unit struct {
 	Progress
 	// Damage says what could not be read. Those parts are left empty.
 	Damage string
+	// Claimed is true once the keeper has taken the launch over. It then needs no daemon.
+	Claimed bool
 	// Incomplete marks what an interrupted Create left. Nothing ran in it.
 	Incomplete bool
 }
@@ -138,6 +153,8 @@ type Outcome struct {
 	// Exit is nil if the process never ran or its status could not be had.
 	Exit *Exit `json:"exit,omitempty"`
 	OOM  *OOM  `json:"oom,omitempty"`
+	// Overdue is true if the runtime killed the unit at its launch's MaxTime.
+	Overdue bool `json:"overdue,omitempty"`
 }
 
 // Exit is the status of a main process: a signal if that is not 0, else a code.

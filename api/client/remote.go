@@ -13,7 +13,10 @@ import (
 type dialer func(ctx context.Context, target string) (net.Conn, error)
 
 // newDialer takes a local endpoint, or tcp://HOST:PORT.
-func newDialer(endpoint, tlsDir string) (dialer, error) {
+func newDialer(endpoint string, options Options) (dialer, error) {
+	if options.Dial != nil {
+		return func(ctx context.Context, _ string) (net.Conn, error) { return options.Dial(ctx) }, nil
+	}
 	scheme, address, _ := strings.Cut(endpoint, "://")
 	if !strings.EqualFold(scheme, "tcp") {
 		path, err := Address(endpoint)
@@ -26,10 +29,10 @@ func newDialer(endpoint, tlsDir string) (dialer, error) {
 	if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" {
 		return nil, fmt.Errorf("the endpoint %q needs a host and a port, as in tcp://node1:5051", endpoint)
 	}
-	if tlsDir == "" {
-		return nil, fmt.Errorf("the endpoint %s needs a client certificate; give the TLS folder that `taskctl certs` made for a client", endpoint)
+	if options.TLSDir == "" {
+		return nil, fmt.Errorf("the endpoint %s needs a client certificate; give the TLS directory that `taskctl certs` made for a client", endpoint)
 	}
-	identity, err := mtls.Load(tlsDir)
+	identity, err := mtls.Load(options.TLSDir)
 	if err != nil {
 		return nil, err
 	}

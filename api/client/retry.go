@@ -17,8 +17,8 @@ const (
 	steady = time.Second
 )
 
-// retry repeats attempt while the daemon is unavailable. attempt fills in the
-// peer if it got as far as the daemon.
+// retry repeats attempt while the daemon is unavailable, until one outage has lasted longer than
+// the client's patience. attempt fills in the peer if it got as far as the daemon.
 func (c *Client) retry(ctx context.Context, attempt func(*peer.Peer) error) error {
 	var outage time.Time
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
@@ -31,8 +31,11 @@ func (c *Client) retry(ctx context.Context, attempt func(*peer.Peer) error) erro
 		if status.Code(err) != codes.Unavailable {
 			return err
 		}
+		// A stream may outlive many restarts, and each of them gets the whole patience. A daemon
+		// that accepts a call and fails it at once is still in the same outage.
 		if outage.IsZero() || daemon.Addr != nil && time.Since(began) >= steady {
-			outage, pause = time.Now(), minPause
+			outage = time.Now()
+			pause = minPause
 		}
 		patience := c.options.FirstPatience
 		if c.reached.Load() {

@@ -31,7 +31,8 @@ type Authority struct{ signer tls.Certificate }
 
 // OpenAuthority reads the authority in dir, or makes one if none is there.
 func OpenAuthority(dir string) (*Authority, error) {
-	certificatePath, keyPath := filepath.Join(dir, AuthorityFile), filepath.Join(dir, authorityKeyFile)
+	certificatePath := filepath.Join(dir, AuthorityFile)
+	keyPath := filepath.Join(dir, authorityKeyFile)
 	if absent(certificatePath) && absent(keyPath) {
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: "tasklet CA " + rand.Text()[:8]}, KeyUsage: x509.KeyUsageCertSign,
@@ -43,7 +44,7 @@ func OpenAuthority(dir string) (*Authority, error) {
 	}
 	signer, err := tls.LoadX509KeyPair(certificatePath, keyPath)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the CA in %s: %w; restore %s and %s, or name another folder", dir, err, AuthorityFile, authorityKeyFile)
+		return nil, fmt.Errorf("cannot use the CA in %s: %w; restore %s and %s, or name another directory", dir, err, AuthorityFile, authorityKeyFile)
 	}
 	return &Authority{signer}, nil
 }
@@ -67,7 +68,7 @@ func (a *Authority) IssueServer(dir string, life time.Duration, hosts ...string)
 	return a.issue(dir, life, template)
 }
 
-// IssueClient writes an identity that has full control of every node that trusts a.
+// IssueClient writes an identity for every node that trusts a. A node's policy knows it by its name.
 func (a *Authority) IssueClient(dir string, life time.Duration, name string) error {
 	return a.issue(dir, life, &x509.Certificate{Subject: pkix.Name{CommonName: name}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 }
@@ -92,7 +93,8 @@ func create(template *x509.Certificate, life time.Duration, signer *tls.Certific
 	if signer == nil {
 		signer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-clockSlack), time.Now().Add(life)
+	template.NotBefore = time.Now().Add(-clockSlack)
+	template.NotAfter = time.Now().Add(life)
 	certificate, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
 	if err != nil {
 		return err

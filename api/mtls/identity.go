@@ -1,4 +1,6 @@
-// Package mtls is the mutual TLS that guards the Task API on TCP.
+// Package mtls is the mutual TLS that guards the Task API on TCP. `taskctl certs` writes the
+// certificates, taskletd listens, and the Go client connects; tasklet-mesos also serves HTTPS with
+// it. It touches only the folders and the address that it is given.
 package mtls
 
 import (
@@ -34,7 +36,7 @@ type material struct {
 func Load(dir string) (*Identity, error) {
 	m, err := read(dir)
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the TLS folder %s: %w; it needs %s, %s and %s in PEM, as `taskctl certs` makes them",
+		return nil, fmt.Errorf("cannot use the TLS directory %s: %w; it needs %s, %s and %s in PEM, as `taskctl certs` makes them",
 			dir, err, AuthorityFile, CertificateFile, KeyFile)
 	}
 	identity := &Identity{dir: dir}
@@ -63,7 +65,7 @@ func (i *Identity) current() *material {
 	if m, err := read(i.dir); err == nil {
 		i.last.Store(m)
 	} else {
-		slog.Warn("cannot read the TLS folder; its earlier files stay in use", "folder", i.dir, "error", err)
+		slog.Warn("cannot read the TLS directory; its earlier files stay in use", "folder", i.dir, "error", err)
 	}
 	return i.last.Load()
 }

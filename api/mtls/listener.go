@@ -12,14 +12,14 @@ import (
 
 const (
 	handshakeTimeout = 10 * time.Second
-	// maxStrangers bounds the connections that have yet to show a certificate.
-	maxStrangers = 256
+	// maxHandshakes bounds the connections that have yet to show a certificate.
+	maxHandshakes = 256
 )
 
 type listener struct {
 	net.Listener
-	config    *tls.Config
-	strangers chan struct{}
+	config     *tls.Config
+	handshakes chan struct{}
 }
 
 // Listen returns a TCP listener whose connections carry nothing, either way,
@@ -29,9 +29,11 @@ func (i *Identity) Listen(address string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &listener{inner, &tls.Config{GetConfigForClient: i.serverConfig}, make(chan struct{}, maxStrangers)}, nil
+	return &listener{inner, &tls.Config{GetConfigForClient: i.serverConfig}, make(chan struct{}, maxHandshakes)}, nil
 }
 
+// Accept returns a connection whose handshake goes on in the background, so that a silent client
+// holds up no other. Past maxHandshakes it hangs up at once.
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		plain, err := l.Listener.Accept()
@@ -39,9 +41,9 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		select {
-		case l.strangers <- struct{}{}:
+		case l.handshakes <- struct{}{}:
 			conn := tls.Server(plain, l.config)
-			go l.greet(conn)
+			go l.handshake(conn)
 			return conn, nil
 		default:
 			_ = plain.Close()
@@ -49,8 +51,10 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-func (l *listener) greet(conn *tls.Conn) {
-	defer func() { <-l.strangers }()
+// handshake gives a client a bounded time to show its certificate. A read or a write of the
+// connection waits for the result.
+func (l *listener) handshake(conn *tls.Conn) {
+	defer func() { <-l.handshakes }()
 	ctx, cancel := context.WithTimeout(context.Background(), handshakeTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil && !errors.Is(err, io.EOF) {

@@ -26,10 +26,10 @@ func certsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "certs DIR [--node HOST[,HOST]...]... [--client NAME]...",
 		Short: "Make a CA, and certificates for the Task API over TCP",
-		Long: "Makes a CA in DIR unless one is there, and a folder for --tls-dir for each node and client.\n" +
-			"Naming one again renews it. A client has full control of every node of the CA.",
+		Long: "Make a CA in DIR unless it has one, and a directory for --tls-dir for each node and client.\n" +
+			"Naming a node or a client again renews its certificate. A client has full control of every node of the CA whose --policy does not limit it.",
 		Example: "  taskctl certs pki --node node1.example.com,10.0.0.1 --client admin",
-		Args:    needs(1, 1),
+		Args:    argCount(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
 			hosts, err := checkCertNames(nodes, clients)
 			if err != nil {
@@ -76,7 +76,8 @@ func checkCertNames(nodes, clients []string) (hosts [][]string, err error) {
 	for _, node := range nodes {
 		names := strings.Split(node, ",")
 		for i := range names {
-			if names[i] = strings.Trim(names[i], " []"); net.ParseIP(names[i]) == nil && !isCertName(names[i]) {
+			names[i] = strings.Trim(names[i], " []")
+			if net.ParseIP(names[i]) == nil && !isCertName(names[i]) {
 				return nil, fmt.Errorf("%q is not a host name or an IP address; give it without a scheme or a port", names[i])
 			}
 		}

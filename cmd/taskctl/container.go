@@ -5,11 +5,12 @@ import (
 	"errors"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/parse"
+	"tasklet/cmd/taskctl/internal/parse"
 )
 
 var errNeedsImage = errors.New("needs --image")
 
+// inImage wraps the edit of a flag that has a meaning only with --image.
 func inImage(apply edit) edit {
 	return func(spec *pb.TaskSpec, value string) error {
 		if spec.GetContainer() == nil {
@@ -20,8 +21,14 @@ func inImage(apply edit) edit {
 }
 
 func (s *specFlags) containerFlags() {
-	s.one("image", "run in a container of this image; COMMAND replaces its entry point and command",
-		sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &made(&t.Container).Image }))
+	s.one("image", "run in a container of this image; COMMAND replaces its entry point and command", func(spec *pb.TaskSpec, image string) error {
+		if spec.GetContainer() == nil {
+			spec.Container = &pb.Container{WorkingDir: spec.GetWorkingDir()}
+			spec.WorkingDir = ""
+		}
+		spec.Container.Image = image
+		return nil
+	})
 	s.toggle("use-entrypoint", "give COMMAND to the image's entry point as arguments", func(spec *pb.TaskSpec, on bool) error {
 		switch {
 		case spec.GetContainer() == nil:
@@ -29,7 +36,8 @@ func (s *specFlags) containerFlags() {
 		case on && spec.GetCommand().GetShell() != "":
 			return errors.New("--shell replaces the entry point; leave out either it or --use-entrypoint")
 		case on && len(spec.GetCommand().GetArgv()) > 0:
-			spec.Container.Args, spec.Command.Argv = spec.GetCommand().GetArgv(), nil
+			spec.Container.Args = spec.GetCommand().GetArgv()
+			spec.Command.Argv = nil
 		}
 		return nil
 	})
@@ -37,33 +45,36 @@ func (s *specFlags) containerFlags() {
 		inImage(sets(parse.PullPolicy, func(t *pb.TaskSpec) *pb.PullPolicy { return &t.Container.PullPolicy })))
 	s.one("network", "host (the default), or cni for an address of its own",
 		inImage(sets(parse.Network, func(t *pb.TaskSpec) *pb.Network { return &t.Container.Network })))
-	s.one("workdir,w", "working folder in the container (default the image's, or the sandbox)",
-		inImage(sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Container.WorkingDir })))
 	s.one("hostname", "host name, with --network cni", inImage(sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Container.Hostname })))
 	s.one("runtime-handler", "one of the daemon's OCI runtimes",
 		inImage(sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Container.RuntimeHandler })))
-	s.many("volume,v", "HOST_PATH:CONTAINER_PATH[:ro] to mount", inImage(func(spec *pb.TaskSpec, value string) error {
-		volume, err := parse.Volume(value, ".")
-		spec.Container.Volumes = append(spec.Container.Volumes, volume)
-		return err
-	}))
-	s.many("publish,p", "HOST_PORT:CONTAINER_PORT[/udp], with --network cni", inImage(func(spec *pb.TaskSpec, value string) error {
+	s.many("volume,v", "NAME:PATH[:ro] of a named volume, which without --image is in the sandbox; or HOST_PATH:CONTAINER_PATH[:ro]",
+		func(spec *pb.TaskSpec, value string) error { return parse.AddVolume(spec, value, ".") })
+	s.many("publish,p", "[ADDRESS:]HOST_PORT:CONTAINER_PORT[/udp], with --network cni", inImage(func(spec *pb.TaskSpec, value string) error {
 		port, err := parse.PortMapping(value)
 		spec.Container.PortMappings = append(spec.Container.PortMappings, port)
 		return err
 	}))
 }
 
-// pullFirst does here what the node would do by itself, so that it can be watched.
+// pullFirst gives a container the user's login to its registry, unless it has its own. It pulls the
+// image before the launch, so that a user at a terminal sees the progress. Without a terminal it
+// leaves the pull to the node.
 func (a *app) pullFirst(ctx context.Context, container *pb.Container) error {
 	if container == nil || container.GetPullPolicy() == pb.PullPolicy_PULL_POLICY_NEVER {
 		return nil
 	}
-	bars := newBars()
+	if container.GetRegistryLogin() == nil {
+		container.RegistryLogin = a.storedLogin(ctx, container.GetImage())
+	}
+	bars := newProgressBars()
 	defer bars.close()
 	if bars.screen == nil {
 		return nil
 	}
-	_, err := a.client.Pull(ctx, &pb.PullImageRequest{Name: container.GetImage(), IfAbsent: container.GetPullPolicy() != pb.PullPolicy_PULL_POLICY_ALWAYS}, bars.layer)
+	_, err := a.client.Pull(ctx, &pb.PullImageRequest{
+		Name: container.GetImage(), IfAbsent: container.GetPullPolicy() != pb.PullPolicy_PULL_POLICY_ALWAYS,
+		Login: container.GetRegistryLogin(), FrameworkId: a.framework,
+	}, bars.layer)
 	return err
 }

@@ -9,27 +9,15 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/view"
+	"tasklet/cmd/taskctl/internal/view"
 )
-
-func (a *app) waitCommand() *cobra.Command {
-	return a.taskCommand("wait", "Wait until a task has ended, and say how it did", liveTasks, a.wait)
-}
-
-func (a *app) wait(ctx context.Context, task *pb.Task) error {
-	ended, err := a.client.WaitTask(ctx, &pb.WaitTaskRequest{Task: client.Ref(task)})
-	if err != nil {
-		return err
-	}
-	return show(a.format, view.OfTask(ended.GetTask()), [][]string{{describeEnd(ended.GetTask())}})
-}
 
 func (a *app) killCommand() *cobra.Command {
 	var grace string
 	var wait bool
 	command := &cobra.Command{
 		Use: "kill ID...", Aliases: []string{"stop"}, Short: "Ask tasks to stop, and kill them after their grace period",
-		Args: needs(1, anyCount), ValidArgsFunction: a.completeTasks(liveTasks, anyCount),
+		Args: argCount(1, anyCount), ValidArgsFunction: a.completeTasks(liveTasks, anyCount),
 	}
 	command.RunE = func(command *cobra.Command, ids []string) (failure error) {
 		ctx := command.Context()
@@ -44,19 +32,17 @@ func (a *app) killCommand() *cobra.Command {
 				_, err = a.client.KillTask(ctx, &pb.KillTaskRequest{Task: client.Ref(task), KillPolicy: policy})
 			}
 			switch {
-			case isAway(err):
+			case isUnavailable(err):
 				return err
 			case err != nil:
-				a.complain(err)
+				a.printError(err)
 				failure = exitStatus(1)
 			case wait:
 				killed = append(killed, task)
 			}
 		}
-		for _, task := range killed {
-			if err := a.wait(ctx, task); err != nil {
-				return err
-			}
+		if _, err := a.waitForAll(ctx, killed, false); err != nil {
+			return err
 		}
 		return failure
 	}
@@ -68,7 +54,7 @@ func (a *app) killCommand() *cobra.Command {
 func (a *app) signalCommand() *cobra.Command {
 	var all bool
 	command := &cobra.Command{
-		Use: "signal ID SIGNAL", Short: "Send a task a signal, by name or number", Example: "  taskctl signal web HUP", Args: needs(2, 2),
+		Use: "signal ID SIGNAL", Short: "Send a task a signal, by name or number", Example: "  taskctl signal web HUP", Args: argCount(2, 2),
 		ValidArgsFunction: func(command *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 1 {
 				return []string{"HUP", "INT", "QUIT", "KILL", "USR1", "USR2", "TERM", "CONT", "STOP"}, cobra.ShellCompDirectiveNoFileComp
@@ -83,7 +69,7 @@ func (a *app) signalCommand() *cobra.Command {
 			return err
 		},
 	}
-	command.Flags().BoolVar(&all, "all", false, "to every process of the task, not only the main one")
+	command.Flags().BoolVar(&all, "all", false, "signal every process of the task, and not only the main process")
 	return command
 }
 
@@ -97,7 +83,7 @@ func (a *app) updateCommand() *cobra.Command {
 		} else if err := flags.apply(change); err != nil {
 			return err
 		} else if flags.Changed("pids-limit") && change.GetLimits().GetProcesses() == 0 {
-			return errors.New("--pids-limit: a limit cannot be taken away; give a large one")
+			return errors.New("--pids-limit: a limit cannot be removed; give a large limit instead")
 		}
 		updated, err := a.client.UpdateTaskResources(ctx, &pb.UpdateTaskResourcesRequest{Task: client.Ref(task), Resources: change.GetResources(), Limits: change.GetLimits()})
 		if err != nil {

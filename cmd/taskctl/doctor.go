@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tasklet/cmd/taskctl/doctor"
-	"tasklet/cmd/taskctl/text"
-	"tasklet/runtime/finding"
+	"tasklet/cmd/taskctl/internal/doctor"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/runtime/hostreport"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -23,18 +23,19 @@ func (a *app) doctorCommand() *cobra.Command {
 			if command.Flags().Changed("config") {
 				flags = append([]string{"--config=" + config}, flags...)
 			}
-			findings := doctor.Examine(command.Context(), doctor.Patient{
+			findings := doctor.Run(command.Context(), doctor.Options{
 				Endpoint: a.endpoint, EndpointGiven: command.Flags().Changed("endpoint") || os.Getenv("TASKLET_ENDPOINT") != "",
 				TLSDir: a.tlsDir, Flags: flags, Explain: explain,
 			})
 			var rows [][]string
 			for _, f := range findings {
-				if rows = append(rows, []string{string(f.Level), f.Check, f.Detail}); f.Remedy != "" {
+				rows = append(rows, []string{string(f.Level), f.Check, f.Detail})
+				if f.Remedy != "" {
 					rows = append(rows, []string{text.Blank, text.Blank, "remedy: " + f.Remedy})
 				}
 			}
 			err := show(a.format, findings, rows)
-			if err == nil && slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Level == finding.Failure }) {
+			if err == nil && slices.ContainsFunc(findings, func(f hostreport.Finding) bool { return f.Level == hostreport.Failure }) {
 				return exitStatus(1)
 			}
 			return err

@@ -50,7 +50,7 @@ func (a *app) frameworkCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "framework add|update|ls|teardown",
 		Short: "Manage the owners of tasks",
-		Args:  needs(0, 0),
+		Args:  argCount(0, 0),
 		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
 	command.AddCommand(
@@ -66,7 +66,7 @@ func (a *app) frameworkCommand() *cobra.Command {
 			}),
 		a.listFrameworksCommand(),
 		&cobra.Command{
-			Use: "teardown ID", Short: "Kill a framework's tasks, and remove it", Args: needs(1, 1), ValidArgsFunction: a.completeFrameworks,
+			Use: "teardown ID", Short: "Kill a framework's tasks, and remove it", Args: argCount(1, 1), ValidArgsFunction: a.completeFrameworks,
 			RunE: func(command *cobra.Command, args []string) error {
 				_, err := a.client.TeardownFramework(command.Context(), &pb.TeardownFrameworkRequest{FrameworkId: args[0]})
 				return err
@@ -78,7 +78,7 @@ func (a *app) frameworkCommand() *cobra.Command {
 
 func (a *app) listFrameworksCommand() *cobra.Command {
 	var quiet bool
-	command := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List frameworks", Args: needs(0, 0)}
+	command := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List frameworks", Args: argCount(0, 0)}
 	quietFlag(command, &quiet)
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		got, err := a.client.ListFrameworks(command.Context(), &pb.ListFrameworksRequest{})
@@ -98,11 +98,11 @@ func (a *app) listFrameworksCommand() *cobra.Command {
 }
 
 func (a *app) putFrameworkCommand(verb, short string, put func(context.Context, *pb.FrameworkSpec) (*pb.Framework, error)) *cobra.Command {
-	command := &cobra.Command{Use: verb + " ID", Short: short, Args: needs(1, 1)}
+	command := &cobra.Command{Use: verb + " ID", Short: short, Args: argCount(1, 1)}
 	flags := command.Flags()
 	capabilities := flags.StringSlice("capability", nil, "such as PARTITION_AWARE or TASK_KILLING_STATE; may be repeated")
 	roles := flags.StringArray("role", nil, "a role; may be repeated")
-	name := flags.String("name", "", "a name for people")
+	name := flags.String("name", "", "a display name")
 	user := flags.String("user", "", "whom its tasks run as by default; cannot change")
 	command.RunE = func(command *cobra.Command, args []string) error {
 		spec, err := a.currentSpec(command.Context(), args[0])

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/parse"
+	"tasklet/cmd/taskctl/internal/parse"
 )
 
 func (s *specFlags) healthFlags() {
@@ -17,7 +17,7 @@ func (s *specFlags) healthFlags() {
 				return errors.New("give only one of --health-cmd, --health-http and --health-tcp")
 			}
 			probed = true
-			return set(made(&made(&spec.HealthCheck).Check), value)
+			return set(orNew(&orNew(&spec.HealthCheck).Check), value)
 		})
 	}
 	probe("health-cmd", "a health check: a shell command that must exit 0", func(check *pb.Check, value string) error {
@@ -44,11 +44,11 @@ func (s *specFlags) healthFlags() {
 		})
 	}
 	type span = **durationpb.Duration
-	tune("health-delay", "time to the first try (default 15s)", sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.Check.Delay }))
-	tune("health-interval", "time between tries (default 10s)", sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.Check.Interval }))
-	tune("health-timeout", "time for one try (default 20s)", sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.Check.Timeout }))
-	tune("health-grace", "time from the start in which failures are ignored (default 10s)",
+	tune("health-delay", "time until the first health check (default 15s)", sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.Check.Delay }))
+	tune("health-interval", "time between health checks (default 10s)", sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.Check.Interval }))
+	tune("health-timeout", "timeout of each health check (default 20s)", sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.Check.Timeout }))
+	tune("health-grace", "time after the start in which failed health checks are ignored (default 10s)",
 		sets(parse.Duration, func(t *pb.TaskSpec) span { return &t.HealthCheck.GracePeriod }))
-	tune("health-retries", "failures in a row that kill the task, or 0 for never (default 3)",
+	tune("health-retries", "failed health checks in a row that kill the task, or 0 for never (default 3)",
 		sets(parse.Optional(parse.Count), func(t *pb.TaskSpec) **uint32 { return &t.HealthCheck.ConsecutiveFailures }))
 }

@@ -12,25 +12,25 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/pick"
-	"tasklet/cmd/taskctl/text"
+	"tasklet/cmd/taskctl/internal/selector"
+	"tasklet/cmd/taskctl/internal/text"
 )
 
 // scope says which tasks a command is for.
 type scope struct {
-	reach pick.Reach
+	prefixes selector.Prefixes
 	// ended is true if those are worth completing too.
 	ended bool
 }
 
 var (
-	liveTasks  = scope{reach: pick.RandomID}
-	shownTasks = scope{reach: pick.AnyID, ended: true}
+	liveTasks  = scope{prefixes: selector.RandomID}
+	shownTasks = scope{prefixes: selector.AnyID, ended: true}
 )
 
-func (a *app) find(ctx context.Context, id string, reach pick.Reach) (*pb.Task, error) {
-	task, err := pick.Task(ctx, a.client, a.framework, id, reach)
-	if err == nil && task.GetSpec().GetId() != id && !pick.IsRandom(task.GetSpec().GetId()) {
+func (a *app) find(ctx context.Context, id string, prefixes selector.Prefixes) (*pb.Task, error) {
+	task, err := selector.Task(ctx, a.client, a.framework, id, prefixes)
+	if err == nil && task.GetSpec().GetId() != id && !selector.IsRandom(task.GetSpec().GetId()) {
 		fmt.Fprintf(os.Stderr, "taskctl: taking %q for %q\n", id, task.GetSpec().GetId())
 	}
 	return task, err
@@ -38,15 +38,15 @@ func (a *app) find(ctx context.Context, id string, reach pick.Reach) (*pb.Task, 
 
 // target finds a task to act on.
 func (a *app) target(ctx context.Context, id string) (*pb.Task, error) {
-	return a.find(ctx, id, pick.RandomID)
+	return a.find(ctx, id, selector.RandomID)
 }
 
 // taskCommand makes a command that takes one task's ID.
 func (a *app) taskCommand(name, short string, s scope, run func(context.Context, *pb.Task) error) *cobra.Command {
 	return &cobra.Command{
-		Use: name + " ID", Short: short, Args: needs(1, 1), ValidArgsFunction: a.completeTasks(s, 1),
+		Use: name + " ID", Short: short, Args: argCount(1, 1), ValidArgsFunction: a.completeTasks(s, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			task, err := a.find(command.Context(), args[0], s.reach)
+			task, err := a.find(command.Context(), args[0], s.prefixes)
 			if err != nil {
 				return err
 			}
@@ -65,7 +65,7 @@ func (a *app) completeTasks(s scope, most int) cobra.CompletionFunc {
 		}
 		tasks, _ := a.client.Tasks(ctx, a.framework, s.ended)
 		for _, task := range tasks {
-			if id := task.GetSpec().GetId(); pick.Reachable(task, a.framework) && !slices.Contains(args, id) {
+			if id := task.GetSpec().GetId(); selector.InFramework(task, a.framework) && !slices.Contains(args, id) {
 				ids = append(ids, id)
 			}
 		}
@@ -88,7 +88,7 @@ func (a *app) completer(list func(ctx context.Context, args []string) []string) 
 	return func(command *cobra.Command, args []string, typed string) (ids []string, _ cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(command.Context(), 5*time.Second)
 		defer cancel()
-		if a.dial(time.Millisecond) == nil {
+		if a.expandPaths() == nil && a.dial(time.Millisecond) == nil {
 			// Some shells expand what they are offered, and an ID is anyone's text.
 			ids = slices.DeleteFunc(list(ctx, args), func(id string) bool {
 				return !strings.HasPrefix(id, typed) || text.Printable(id) != id || strings.ContainsAny(id, "$`'\"<>(){}*?;&|!")

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -13,8 +12,9 @@ import (
 	"golang.org/x/term"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/text"
-	"tasklet/cmd/taskctl/view"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/cmd/taskctl/internal/view"
+	"tasklet/runtime/textfile"
 )
 
 type imageView struct {
@@ -39,7 +39,8 @@ func shortDigest(digest string) string {
 
 // showImages has a row for each tag.
 func (a *app) showImages(images []*pb.Image) error {
-	views, rows := []imageView{}, [][]string{}
+	views := []imageView{}
+	rows := [][]string{}
 	for _, image := range images {
 		views = append(views, viewImage(image))
 		names := image.GetTags()
@@ -57,7 +58,7 @@ func (a *app) showImages(images []*pb.Image) error {
 func (a *app) imagesCommand() *cobra.Command {
 	var quiet bool
 	command := &cobra.Command{
-		Use: "images", Short: "List the node's images", Args: needs(0, 0),
+		Use: "images", Short: "List the node's images", Args: argCount(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
 			list, err := a.client.Images.ListImages(command.Context(), &pb.ListImagesRequest{})
 			if err != nil {
@@ -76,24 +77,27 @@ func (a *app) imagesCommand() *cobra.Command {
 func (a *app) pullCommand() *cobra.Command {
 	var username string
 	command := &cobra.Command{
-		Use: "pull [--username USER] NAME", Short: "Download an image", Args: needs(1, 1),
+		Use: "pull [--username USER] NAME", Short: "Download an image", Args: argCount(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
-			req := &pb.PullImageRequest{Name: args[0], Username: username}
+			req := &pb.PullImageRequest{Name: args[0], Username: username, FrameworkId: a.framework}
 			if username != "" {
 				var err error
 				if req.Password, err = readPassword(); err != nil {
 					return err
 				}
+			} else {
+				req.Login = a.storedLogin(command.Context(), args[0])
 			}
-			bars := newBars()
+			bars := newProgressBars()
 			image, err := a.client.Pull(command.Context(), req, bars.layer)
-			if bars.close(); err != nil {
+			bars.close()
+			if err != nil {
 				return err
 			}
 			return show(a.format, viewImage(image), [][]string{{image.GetId()}})
 		},
 	}
-	command.Flags().StringVarP(&username, "username", "u", "", "log in to the registry, with the password from standard input")
+	command.Flags().StringVarP(&username, "username", "u", "", "log in for this pull alone, with the password from standard input")
 	return command
 }
 
@@ -105,14 +109,14 @@ func readPassword() (string, error) {
 		return string(password), err
 	}
 	// All of it, since some registries take a key file as the password.
-	password, err := io.ReadAll(io.LimitReader(os.Stdin, 1<<20))
-	return strings.TrimRight(string(password), "\r\n"), err
+	password, err := textfile.ReadStream("the password", os.Stdin, 1<<20)
+	return strings.TrimRight(password, "\r\n"), err
 }
 
 func (a *app) importCommand() *cobra.Command {
 	var name string
 	command := &cobra.Command{
-		Use: "import [--name NAME] FILE", Short: "Add the images of an OCI or `docker save` archive; - is standard input", Args: needs(1, 1),
+		Use: "import [--name NAME] FILE", Short: "Add the images of an OCI or `docker save` archive; - is standard input", Args: argCount(1, 1),
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			file := os.Stdin
 			if args[0] != "-" {
@@ -121,25 +125,26 @@ func (a *app) importCommand() *cobra.Command {
 				}
 				defer file.Close()
 			}
-			bars := newBars()
+			bars := newProgressBars()
 			images, err := a.client.Import(command.Context(), bars.upload(file), name, bars.layer)
-			if bars.close(); err != nil {
+			bars.close()
+			if err != nil {
 				return err
 			}
 			return a.showImages(images)
 		},
 	}
-	command.Flags().StringVar(&name, "name", "", "one more name, for an archive of one image")
+	command.Flags().StringVar(&name, "name", "", "an extra name for the image, if the archive has only one")
 	return command
 }
 
 func (a *app) rmiCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "rmi NAME|ID...", Short: "Remove images, or one of an image's tags; tasks that run on them go on", Args: needs(1, anyCount),
+		Use: "rmi NAME|ID...", Short: "Remove images, or one of an image's tags; tasks that run on them go on", Args: argCount(1, anyCount),
 		RunE: func(command *cobra.Command, names []string) (failure error) {
 			for _, name := range names {
 				if _, err := a.client.Images.RemoveImage(command.Context(), &pb.RemoveImageRequest{Name: name}); err != nil {
-					a.complain(err)
+					a.printError(err)
 					failure = exitStatus(1)
 				}
 			}

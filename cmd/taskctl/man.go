@@ -13,7 +13,7 @@ import (
 // manCommand is for packaging. SOURCE_DATE_EPOCH sets the pages' date.
 func manCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "man DIR", Short: "Write a man page for each command", Hidden: true, Args: needs(1, 1),
+		Use: "man DIR", Short: "Write a man page for each command", Hidden: true, Args: argCount(1, 1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := os.MkdirAll(args[0], 0o755); err != nil {
 				return err
@@ -21,7 +21,8 @@ func manCommand() *cobra.Command {
 			root := command.Root()
 			root.DisableAutoGenTag = true
 			// Not the builder's environment.
-			root.Flag("endpoint").DefValue, root.Flag("tls-dir").DefValue = client.DefaultEndpoint, ""
+			root.Flag("endpoint").DefValue = client.DefaultEndpoint
+			root.Flag("tls-dir").DefValue = ""
 			return doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "tasklet " + version.Version, Manual: "tasklet"}, args[0])
 		},
 	}

@@ -13,15 +13,15 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/parse"
-	"tasklet/cmd/taskctl/text"
-	"tasklet/cmd/taskctl/view"
+	"tasklet/cmd/taskctl/internal/parse"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/cmd/taskctl/internal/view"
 	"tasklet/server/resources"
 )
 
 func (a *app) nodeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "node", Aliases: []string{"info"}, Short: "Show the node and its resources", Args: needs(0, 0),
+		Use: "node", Aliases: []string{"info"}, Short: "Show the node and its resources", Args: argCount(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
 			got, err := a.client.GetNode(command.Context(), &pb.GetNodeRequest{})
 			if err != nil {
@@ -64,7 +64,7 @@ func (a *app) drainCommand() *cobra.Command {
 	var maxGrace string
 	var wait bool
 	command := &cobra.Command{
-		Use: "drain", Short: "Kill every task but Kubernetes's, and refuse launches until reactivate", Args: needs(0, 0),
+		Use: "drain", Short: "Kill every task but Kubernetes's, and refuse launches until reactivate", Args: argCount(0, 0),
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if a.framework != "" {
 				return errors.New("a drain kills the tasks of all frameworks; leave out --framework, or use `taskctl framework teardown`")
@@ -93,18 +93,23 @@ func (a *app) drainCommand() *cobra.Command {
 
 // awaitDrained says what it waits for, each time that the count has stood still.
 func (a *app) awaitDrained(ctx context.Context, node *pb.Node) (*pb.Node, error) {
-	const pause, stalled = 100 * time.Millisecond, 50
+	const (
+		pause      = 100 * time.Millisecond
+		quietPolls = 50
+	)
 	for polls := 1; node.GetDrain().GetRemainingTasks() > 0; polls++ {
 		remaining := node.GetDrain().GetRemainingTasks()
-		if polls == stalled {
+		if polls == quietPolls {
 			fmt.Fprintf(os.Stderr, "taskctl: waiting for the end of %s, and its acknowledgement; without a scheduler, "+
-				"run `taskctl events` or `taskctl framework teardown`\n", text.Count(int(remaining), "task"))
+				"run `taskctl events --ack` or `taskctl framework teardown`\n", text.Count(int(remaining), "task"))
 		}
 		time.Sleep(pause)
 		got, err := a.client.GetNode(ctx, &pb.GetNodeRequest{})
-		if node = got.GetNode(); err != nil {
+		if err != nil {
 			return nil, err
-		} else if node.GetDrain().GetRemainingTasks() != remaining {
+		}
+		node = got.GetNode()
+		if node.GetDrain().GetRemainingTasks() != remaining {
 			polls = 0
 		}
 	}
@@ -113,7 +118,7 @@ func (a *app) awaitDrained(ctx context.Context, node *pb.Node) (*pb.Node, error)
 
 func (a *app) reactivateCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "reactivate", Short: "Let a drained node take tasks again", Args: needs(0, 0),
+		Use: "reactivate", Short: "Let a drained node take tasks again", Args: argCount(0, 0),
 		RunE: func(command *cobra.Command, _ []string) error {
 			got, err := a.client.ReactivateNode(command.Context(), &pb.ReactivateNodeRequest{})
 			if err != nil {

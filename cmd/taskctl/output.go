@@ -10,8 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tasklet/cmd/taskctl/text"
-	"tasklet/cmd/taskctl/yamljson"
+	"tasklet/cmd/internal/escape"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/cmd/taskctl/internal/yamljson"
 )
 
 // format is the value of -o.
@@ -30,7 +31,8 @@ func (f *format) String() string { return string(*f) }
 func (*format) Type() string     { return "format" }
 
 func (f *format) Set(given string) error {
-	if *f = format(strings.ToLower(given)); !slices.Contains(formats, string(*f)) {
+	*f = format(strings.ToLower(given))
+	if !slices.Contains(formats, string(*f)) {
 		return errors.New("use table, wide, json or yaml")
 	}
 	return nil
@@ -53,7 +55,7 @@ func show[T any](f format, value T, rows [][]string) error {
 }
 
 func newEncoder(out io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(out)
+	encoder := json.NewEncoder(escape.Writer(out))
 	encoder.SetEscapeHTML(false)
 	return encoder
 }

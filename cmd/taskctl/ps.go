@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"tasklet/cmd/taskctl/pick"
-	"tasklet/cmd/taskctl/text"
-	"tasklet/cmd/taskctl/view"
+	"tasklet/cmd/taskctl/internal/selector"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/cmd/taskctl/internal/view"
 	"tasklet/server/resources"
 )
 
@@ -17,7 +17,7 @@ func (a *app) psCommand() *cobra.Command {
 	var all, quiet bool
 	var terms, states, labels []string
 	command := &cobra.Command{
-		Use: "ps", Aliases: []string{"ls"}, Short: "List tasks", Args: needs(0, 0),
+		Use: "ps", Aliases: []string{"ls"}, Short: "List tasks", Args: argCount(0, 0),
 		Example: "  taskctl ps -a -o wide\n  taskctl ps --state failed\n  taskctl kill $(taskctl ps -q -l app=web)",
 		RunE: func(command *cobra.Command, _ []string) error {
 			for _, state := range states {
@@ -26,7 +26,7 @@ func (a *app) psCommand() *cobra.Command {
 			for _, label := range labels {
 				terms = append(terms, "label="+label)
 			}
-			filter, err := pick.NewFilter(terms)
+			filter, err := selector.NewFilter(terms)
 			if err != nil {
 				return err
 			}
@@ -36,7 +36,7 @@ func (a *app) psCommand() *cobra.Command {
 			}
 			views := []view.Task{}
 			for _, task := range tasks {
-				if t := view.OfTask(task); filter.Keeps(t) {
+				if t := view.OfTask(task); filter.Matches(t) {
 					views = append(views, t)
 				}
 			}
@@ -48,8 +48,8 @@ func (a *app) psCommand() *cobra.Command {
 		},
 	}
 	quietFlag(command, &quiet)
-	command.Flags().BoolVarP(&all, "all", "a", false, "also those that have ended")
-	command.Flags().StringArrayVarP(&terms, "filter", "f", nil, "KEY=VALUE, with the keys "+strings.Join(pick.FilterKeys(), ", ")+"; may be repeated")
+	command.Flags().BoolVarP(&all, "all", "a", false, "also list tasks that have ended")
+	command.Flags().StringArrayVarP(&terms, "filter", "f", nil, "KEY=VALUE, with the keys "+strings.Join(selector.FilterKeys(), ", ")+"; may be repeated")
 	command.Flags().StringSliceVar(&states, "state", nil, "short for --filter state=STATE, such as running or failed")
 	command.Flags().StringArrayVarP(&labels, "label", "l", nil, "short for --filter label=NAME[=VALUE]")
 	return command
@@ -80,7 +80,9 @@ func psRows(tasks []view.Task, wide bool) [][]string {
 		{"MEM", always, func(t view.Task) string { return t.Resources.Size(resources.Mem) }},
 		{"PID", always, view.Task.PIDText},
 		{"AGE", always, func(t view.Task) string { return text.Age(t.CreatedAt) }},
+		{"RESTARTS", ifUsed, view.Task.RestartsText},
 		{"STAGE", ifUsed, func(t view.Task) string { return t.Stage }},
+		{"WAITS FOR", ifUsed, view.Task.WaitsFor},
 		{"HEALTH", ifUsed, view.Task.Health},
 		{"CHECK", ifUsed, view.Task.CheckResult},
 		{"GROUP", ifUsed, func(t view.Task) string { return short(t.Group) }},

@@ -5,19 +5,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/taskfile"
-	"tasklet/cmd/taskctl/text"
-	"tasklet/cmd/taskctl/view"
+	"tasklet/cmd/taskctl/internal/taskfile"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/cmd/taskctl/internal/view"
 )
 
 func (a *app) runCommand() *cobra.Command {
 	var file string
-	var detach, dryRun bool
+	var detach, dryRun, queue bool
 	flags := runFlags()
 	command := &cobra.Command{
 		Use:   "run [flags] {-f FILE | -- COMMAND [ARG]...}",
@@ -35,7 +36,11 @@ func (a *app) runCommand() *cobra.Command {
 			launch, err := compose(file, flags, args)
 			if err != nil {
 				return err
-			} else if dryRun {
+			}
+			if command.Flags().Changed("queue") {
+				launch.Queue = queue
+			}
+			if dryRun {
 				return a.showLaunch(launch)
 			}
 			for _, spec := range launch.Tasks() {
@@ -53,6 +58,7 @@ func (a *app) runCommand() *cobra.Command {
 	command.Flags().SetInterspersed(false)
 	command.Flags().BoolVarP(&detach, "detach", "d", false, "print the ID once the task has started, and leave it running")
 	command.Flags().StringVarP(&file, "file", "f", "", "a task file, or - for standard input; other flags and COMMAND win over it")
+	command.Flags().BoolVar(&queue, "queue", false, "if the node has no room, wait in its queue; with -d, print the ID at once")
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "check the task and print it as a task file, without asking the daemon")
 	command.Flags().AddFlagSet(flags.FlagSet)
 	completeFlag(command, "file", cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt))
@@ -76,7 +82,9 @@ func compose(file string, flags *specFlags, args []string) (launch taskfile.Laun
 		return launch, nil
 	case len(args) > 0:
 		command := launch.Task.GetCommand()
-		command.Argv, command.Shell, command.Program = args, "", ""
+		command.Argv = args
+		command.Shell = ""
+		command.Program = ""
 		if container := launch.Task.GetContainer(); container != nil {
 			container.Args = nil
 		}
@@ -87,7 +95,13 @@ func compose(file string, flags *specFlags, args []string) (launch taskfile.Laun
 func (a *app) showLaunch(launch taskfile.Launch) error {
 	if err := launch.Check(); err != nil {
 		return err
-	} else if a.format == formatJSON {
+	}
+	return a.showDocument(launch)
+}
+
+// showDocument prints a task file.
+func (a *app) showDocument(launch taskfile.Launch) error {
+	if a.format == formatJSON {
 		return show(formatJSON, launch.Document(), nil)
 	}
 	return show(formatYAML, launch.Document(), nil)
@@ -95,10 +109,10 @@ func (a *app) showLaunch(launch taskfile.Launch) error {
 
 func (a *app) launch(ctx context.Context, launch taskfile.Launch, noWait bool) ([]*pb.Task, error) {
 	if launch.Group != nil {
-		launched, err := a.client.LaunchTaskGroup(ctx, &pb.LaunchTaskGroupRequest{FrameworkId: a.framework, Group: launch.Group, NoWait: noWait})
+		launched, err := a.client.LaunchTaskGroup(ctx, &pb.LaunchTaskGroupRequest{FrameworkId: a.framework, Group: launch.Group, NoWait: noWait, Queue: launch.Queue})
 		return launched.GetTasks(), err
 	}
-	launched, err := a.client.LaunchTask(ctx, &pb.LaunchTaskRequest{FrameworkId: a.framework, Spec: launch.Task, NoWait: noWait})
+	launched, err := a.client.LaunchTask(ctx, &pb.LaunchTaskRequest{FrameworkId: a.framework, Spec: launch.Task, NoWait: noWait, Queue: launch.Queue})
 	return []*pb.Task{launched.GetTask()}, err
 }
 
@@ -111,16 +125,26 @@ func (a *app) runDetached(ctx context.Context, launch taskfile.Launch) error {
 	var rows [][]string
 	var failures []error
 	for _, task := range tasks {
-		if views, rows = append(views, view.OfTask(task)), append(rows, []string{task.GetSpec().GetId()}); task.GetStartTime() == nil {
+		views = append(views, view.OfTask(task))
+		rows = append(rows, []string{task.GetSpec().GetId()})
+		if task.GetFinishTime() != nil && task.GetStartTime() == nil && task.GetRestarts() == 0 {
 			failures = append(failures, errors.New(describeEnd(task)))
 		}
 	}
 	if len(failures) > 0 {
 		return errors.Join(failures...)
-	} else if launch.Group == nil {
-		return show(a.format, views[0], rows)
 	}
-	return show(a.format, views, rows)
+	if launch.Group == nil {
+		err = show(a.format, views[0], rows)
+	} else {
+		err = show(a.format, views, rows)
+	}
+	if err != nil {
+		// Even a closed pipe is not passed over in silence, or nobody would know the IDs.
+		a.printError(fmt.Errorf("started %q, but cannot print that: %w", slices.Concat(rows...), err))
+		return exitStatus(1)
+	}
+	return nil
 }
 
 func describeEnd(task *pb.Task) string {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,8 +11,8 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/terminal"
-	"tasklet/cmd/taskctl/text"
+	"tasklet/cmd/taskctl/internal/terminal"
+	"tasklet/cmd/taskctl/internal/text"
 )
 
 func (a *app) execCommand() *cobra.Command {
@@ -22,7 +23,7 @@ func (a *app) execCommand() *cobra.Command {
 		Use:               "exec [-i] [-t] ID -- COMMAND [ARG]...",
 		Short:             "Run another command inside a task, and exit with its code",
 		Example:           "  taskctl exec -it web -- sh",
-		Args:              needs(2, anyCount),
+		Args:              argCount(2, anyCount),
 		ValidArgsFunction: a.completeTasks(liveTasks, 1),
 	}
 	command.RunE = func(command *cobra.Command, args []string) error {
@@ -45,7 +46,7 @@ func (a *app) execCommand() *cobra.Command {
 				start.Command.Environment = append([]*pb.EnvironmentVariable{{Name: "TERM", Value: kind}}, start.Command.Environment...)
 			}
 		}
-		return terminal.Lend(command.Context(), options, func(ctx context.Context, streams client.Streams) error {
+		return terminal.Run(command.Context(), options, func(ctx context.Context, streams client.Streams) error {
 			code, err := a.client.Exec(ctx, start, streams)
 			if code != 0 {
 				return exitStatus(code)
@@ -82,12 +83,15 @@ func (a *app) attachCommand() *cobra.Command {
 		}
 		spec := task.GetSpec()
 		err := a.attach(ctx, task, terminal.Options{Stdin: (stdin || spec.GetStdin()) && !noStdin, Remote: remote || spec.GetTerminal()}, mode)
-		if errors.Is(err, terminal.ErrDetached) {
+		switch {
+		case errors.Is(err, terminal.ErrDetached):
 			return nil
-		} else if err != nil {
+		case isIncomplete(err):
+			return cmp.Or[error](a.waitForExit(ctx, task), exitIncomplete)
+		case err != nil:
 			return err
 		}
-		return a.exitAs(ctx, task)
+		return a.waitForExit(ctx, task)
 	})
 	command.Long = "Join a running task's input and output, and exit with its code if it ends.\n" +
 		"Ctrl-C leaves it running. If it has a terminal, Ctrl-C goes to it, and Ctrl-P Ctrl-Q leaves it."
@@ -107,8 +111,9 @@ const (
 
 func (a *app) attach(ctx context.Context, task *pb.Task, options terminal.Options, mode attachMode) error {
 	options.Detachable = true
-	err := terminal.Lend(ctx, options, func(ctx context.Context, streams client.Streams) error {
+	err := terminal.Run(ctx, options, func(ctx context.Context, streams client.Streams) error {
 		streams.LeaveOpen = mode&closingInput == 0
+		streams.OnGap = gapReporter(task)
 		return a.client.Attach(ctx, client.Ref(task), mode&fromStart != 0, streams)
 	})
 	if errors.Is(err, terminal.ErrDetached) {

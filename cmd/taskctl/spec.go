@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,7 +9,8 @@ import (
 	"github.com/spf13/pflag"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/parse"
+	"tasklet/cmd/internal/userpath"
+	"tasklet/cmd/taskctl/internal/parse"
 	"tasklet/server/resources"
 )
 
@@ -39,24 +39,28 @@ func (s *specFlags) one(name, usage string, apply edit) {
 	s.edits = append(s.edits, specEdit{name, func(spec *pb.TaskSpec) error { return apply(spec, *value) }})
 }
 
+// many is one for a flag that may be repeated.
 func (s *specFlags) many(name, usage string, apply edit) {
 	name, short, _ := strings.Cut(name, ",")
 	values := s.StringArrayP(name, short, nil, usage+"; may be repeated")
-	s.edits = append(s.edits, specEdit{name, func(spec *pb.TaskSpec) (err error) {
+	s.edits = append(s.edits, specEdit{name, func(spec *pb.TaskSpec) error {
 		for _, value := range *values {
-			err = cmp.Or(err, apply(spec, value))
+			if err := apply(spec, value); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	}})
 }
 
+// toggle is one for a flag that takes no value.
 func (s *specFlags) toggle(name, usage string, apply func(*pb.TaskSpec, bool) error) {
 	name, short, _ := strings.Cut(name, ",")
 	on := s.BoolP(name, short, false, usage)
 	s.edits = append(s.edits, specEdit{name, func(spec *pb.TaskSpec) error { return apply(spec, *on) }})
 }
 
-// given lists the flags that were.
+// given lists the edits of the flags that the user gave.
 func (s *specFlags) given() []specEdit {
 	return slices.DeleteFunc(slices.Clone(s.edits), func(e specEdit) bool { return !s.Changed(e.flag) })
 }
@@ -73,7 +77,7 @@ func (s *specFlags) apply(spec *pb.TaskSpec) error {
 	return nil
 }
 
-// sets is the edit that parses a value into a field.
+// sets makes the edit that parses a flag's value into one field of the spec.
 func sets[T any](parse func(string) (T, error), field func(*pb.TaskSpec) *T) edit {
 	return func(spec *pb.TaskSpec, value string) (err error) {
 		*field(spec), err = parse(value)
@@ -81,8 +85,8 @@ func sets[T any](parse func(string) (T, error), field func(*pb.TaskSpec) *T) edi
 	}
 }
 
-// made gives an unset message a value.
-func made[T any](message **T) *T {
+// orNew returns the message in a field, and first makes an empty one if the field is unset.
+func orNew[T any](message **T) *T {
 	if *message == nil {
 		*message = new(T)
 	}
@@ -92,13 +96,14 @@ func made[T any](message **T) *T {
 func runFlags() *specFlags {
 	s := newSpecFlags()
 	s.one("id", "the task's ID (default a random one)", func(spec *pb.TaskSpec, id string) error {
-		if spec.Id = id; id == "" {
+		spec.Id = id
+		if id == "" {
 			return errors.New("the task ID is empty")
 		}
 		return nil
 	})
-	s.one("name", "a name for people", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Name }))
-	s.one("user", "USER[:GROUP] to run as, by name or number", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Command.User }))
+	s.one("name", "a display name", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Name }))
+	s.one("user", "USER[:GROUP] to run as, by name or number (default without an image: an unprivileged user of its own)", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Command.User }))
 	s.one("role", "one of the framework's roles", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Role }))
 	s.one("require", "attributes that the node must have, such as 'rack:a'",
 		sets(parse.Attributes, func(t *pb.TaskSpec) *map[string]string { return &t.RequiredAttributes }))
@@ -114,7 +119,8 @@ func runFlags() *specFlags {
 	s.toggle("interactive,i", "keep its input open, and pass on taskctl's", func(spec *pb.TaskSpec, on bool) error { spec.Stdin = on; return nil })
 	s.toggle("tty,t", "give it a terminal", func(spec *pb.TaskSpec, on bool) error { spec.Terminal = on; return nil })
 	s.one("grace", "time from SIGTERM to SIGKILL (default 3s)", sets(parseGrace, func(t *pb.TaskSpec) **pb.KillPolicy { return &t.KillPolicy }))
-	s.one("max-time", "kill it this long after its start", func(spec *pb.TaskSpec, value string) (err error) {
+	s.one("restart", "no, on-failure[:N] or always (default no)", sets(parse.RestartPolicy, func(t *pb.TaskSpec) **pb.RestartPolicy { return &t.RestartPolicy }))
+	s.one("max-time", "kill the task this long after its start", func(spec *pb.TaskSpec, value string) (err error) {
 		spec.MaxCompletionTime, err = parse.Duration(value)
 		return err
 	})
@@ -124,10 +130,12 @@ func runFlags() *specFlags {
 		return err
 	})
 	s.one("output-limit", "most to keep of stdout, and of stderr, such as 10Mi; the oldest is dropped",
-		sets(parse.Bytes, func(t *pb.TaskSpec) *uint64 { return &made(&t.OutputRotation).MaxBytes }))
+		sets(parse.Bytes, func(t *pb.TaskSpec) *uint64 { return &orNew(&t.OutputRotation).MaxBytes }))
 	s.resourceFlags()
 	s.healthFlags()
 	s.containerFlags()
+	s.processFlags()
+	s.isolationFlags()
 	return s
 }
 
@@ -135,8 +143,25 @@ func runFlags() *specFlags {
 func (s *specFlags) commandFlags() {
 	s.toggle("shell", "give COMMAND to the node's shell", func(spec *pb.TaskSpec, on bool) error {
 		if command := spec.GetCommand(); on && len(command.GetArgv()) > 0 {
-			command.Argv, command.Shell = nil, strings.Join(command.GetArgv(), " ")
+			command.Shell = strings.Join(command.GetArgv(), " ")
+			command.Argv = nil
 		}
+		return nil
+	})
+	s.many("env-file", "a local file of NAME=VALUE lines", func(spec *pb.TaskSpec, given string) error {
+		path, err := userpath.Expand(given, ".")
+		if err != nil {
+			return err
+		}
+		text, err := parse.FromFile(path)
+		if err != nil {
+			return err
+		}
+		variables, err := parse.EnvFile(text)
+		if err != nil {
+			return fmt.Errorf("%s: %w", given, err)
+		}
+		parse.SetVariables(spec.Command, variables...)
 		return nil
 	})
 	s.many("env,e", "NAME=VALUE to set, or NAME to pass on", func(spec *pb.TaskSpec, entry string) (err error) {
@@ -144,37 +169,30 @@ func (s *specFlags) commandFlags() {
 		if !given {
 			value, err = parse.FromEnv(name)
 		}
-		setVariable(spec, &pb.EnvironmentVariable{Name: name, Value: value})
+		parse.SetVariables(spec.Command, &pb.EnvironmentVariable{Name: name, Value: value})
 		return err
 	})
-	s.many("secret-env", "NAME of a variable to pass on, whose value the node never shows", func(spec *pb.TaskSpec, name string) error {
+	s.many("secret-env", "NAME of a variable to pass on as a secret, whose value the node never shows", func(spec *pb.TaskSpec, name string) error {
 		if strings.Contains(name, "=") {
 			return errors.New("give only the name, and export the variable: anyone on this host can read a command line")
 		}
 		value, err := parse.FromEnv(name)
-		setVariable(spec, &pb.EnvironmentVariable{Name: name, Value: value, Secret: true})
+		parse.SetVariables(spec.Command, &pb.EnvironmentVariable{Name: name, Value: value, Secret: true})
 		return err
 	})
-	s.many("secret-file", "NAME=PATH of such a variable, and of a file here with its value", func(spec *pb.TaskSpec, entry string) error {
+	s.many("secret-file", "NAME=PATH of a secret variable, and of a local file that has its value", func(spec *pb.TaskSpec, entry string) error {
 		name, path, given := strings.Cut(entry, "=")
 		if !given {
 			return errors.New("write NAME=PATH")
 		}
+		path, err := userpath.Expand(path, ".")
+		if err != nil {
+			return err
+		}
 		value, err := parse.FromFile(path)
-		setVariable(spec, &pb.EnvironmentVariable{Name: name, Value: value, Secret: true})
+		parse.SetVariables(spec.Command, &pb.EnvironmentVariable{Name: name, Value: value, Secret: true})
 		return err
 	})
-}
-
-// setVariable keeps a secret one when it gets another value.
-func setVariable(spec *pb.TaskSpec, variable *pb.EnvironmentVariable) {
-	for _, earlier := range spec.GetCommand().GetEnvironment() {
-		if earlier.GetName() == variable.GetName() {
-			earlier.Value, earlier.Secret = variable.GetValue(), earlier.GetSecret() || variable.GetSecret()
-			return
-		}
-	}
-	spec.Command.Environment = append(spec.Command.Environment, variable)
 }
 
 func (s *specFlags) resourceFlags() {
@@ -184,7 +202,8 @@ func (s *specFlags) resourceFlags() {
 			if !byFlag[r.GetName()] { // one that two flags give is refused
 				spec.Resources = slices.DeleteFunc(spec.Resources, func(other *pb.Resource) bool { return other.GetName() == r.GetName() })
 			}
-			spec.Resources, byFlag[r.GetName()] = append(spec.Resources, r), true
+			spec.Resources = append(spec.Resources, r)
+			byFlag[r.GetName()] = true
 		}
 	}
 	for name, usage := range map[string]string{
@@ -198,16 +217,17 @@ func (s *specFlags) resourceFlags() {
 			return err
 		})
 	}
-	s.one("resources", "more to ask for, such as 'ports:[31000-31001];gpus:1'", func(spec *pb.TaskSpec, value string) error {
+	s.one("resources", "other resources to ask for, such as 'ports:[31000-31001];gpus:1'", func(spec *pb.TaskSpec, value string) error {
 		list, err := resources.Parse(value)
 		request(spec, list.Proto()...)
 		return err
 	})
-	cpus, size := parse.Optional(resources.ParseCPUs), parse.Optional(resources.ParseMiB)
-	s.one("cpu-limit", "most CPUs to use, or inf (default no cap)", sets(cpus, func(t *pb.TaskSpec) **float64 { return &made(&t.Limits).Cpus }))
-	s.one("mem-limit", "most memory to use, or inf", sets(size, func(t *pb.TaskSpec) **float64 { return &made(&t.Limits).Mem }))
-	s.one("disk-limit", "most disk space to use, or inf", sets(size, func(t *pb.TaskSpec) **float64 { return &made(&t.Limits).Disk }))
-	s.one("pids-limit", "most processes and threads (default no cap)", sets(parse.Count, func(t *pb.TaskSpec) *uint32 { return &made(&t.Limits).Processes }))
+	cpus := parse.Optional(resources.ParseCPUs)
+	size := parse.Optional(resources.ParseMiB)
+	s.one("cpu-limit", "most CPUs to use, or inf (default no cap)", sets(cpus, func(t *pb.TaskSpec) **float64 { return &orNew(&t.Limits).Cpus }))
+	s.one("mem-limit", "most memory to use, or inf", sets(size, func(t *pb.TaskSpec) **float64 { return &orNew(&t.Limits).Mem }))
+	s.one("disk-limit", "most disk space to use, or inf", sets(size, func(t *pb.TaskSpec) **float64 { return &orNew(&t.Limits).Disk }))
+	s.one("pids-limit", "most processes and threads (default the node's default-pids-limit)", sets(parse.Count, func(t *pb.TaskSpec) *uint32 { return &orNew(&t.Limits).Processes }))
 }
 
 // parseGrace is nil for no text.

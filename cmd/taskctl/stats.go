@@ -11,9 +11,9 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/cmd/taskctl/pick"
-	"tasklet/cmd/taskctl/text"
-	"tasklet/cmd/taskctl/view"
+	"tasklet/cmd/taskctl/internal/selector"
+	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/cmd/taskctl/internal/view"
 )
 
 // cpuWindow spans several periods of a CPU limit.
@@ -28,7 +28,7 @@ func (a *app) statsCommand() *cobra.Command {
 			ctx := command.Context()
 			var refs []*pb.TaskRef
 			for _, id := range ids {
-				task, err := a.find(ctx, id, pick.AnyID)
+				task, err := a.find(ctx, id, selector.AnyID)
 				if err != nil {
 					return err
 				}
@@ -38,7 +38,8 @@ func (a *app) statsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			views, rows := []view.Stats{}, [][]string(nil)
+			views := []view.Stats{}
+			var rows [][]string
 			for _, m := range first {
 				views = append(views, view.OfStats(m.GetTask(), m.GetStats()))
 			}
@@ -58,7 +59,7 @@ func (a *app) statsCommand() *cobra.Command {
 	}
 }
 
-// measure takes no refs to mean all tasks.
+// measure gets the stats of some tasks or, with no refs, of all.
 func (a *app) measure(ctx context.Context, refs []*pb.TaskRef) (all []measurement, err error) {
 	if len(refs) == 0 {
 		list, err := a.client.ListTaskStats(ctx, &pb.ListTaskStatsRequest{FrameworkId: a.framework})
@@ -68,7 +69,8 @@ func (a *app) measure(ctx context.Context, refs []*pb.TaskRef) (all []measuremen
 	}
 	for _, ref := range refs {
 		got, failure := a.client.GetTaskStats(ctx, &pb.GetTaskStatsRequest{Task: ref})
-		all, err = append(all, &pb.ListTaskStatsResponse_Entry{Task: ref, Stats: got.GetStats()}), cmp.Or(err, failure)
+		all = append(all, &pb.ListTaskStatsResponse_Entry{Task: ref, Stats: got.GetStats()})
+		err = cmp.Or(err, failure)
 	}
 	return all, err
 }
@@ -80,7 +82,8 @@ func statsRows(first, second []measurement) [][]string {
 	}
 	rows := [][]string{{"ID", "FRAMEWORK", "CPU TIME", "THROTTLED", "MEMORY", "PEAK", "PROCESSES", "MEM LIMIT", "CPU", "DISK"}}
 	for _, m := range first {
-		s, cpu, limit, disk := m.GetStats(), "", "", ""
+		s := m.GetStats()
+		var cpu, limit, disk string
 		if used, known := view.CPUsUsed(s, later[m.GetTask().GetIncarnation()]); known {
 			cpu = fmt.Sprintf("%.0f%%", 100*used)
 		}

@@ -1,4 +1,7 @@
 // Command tasklet-keeper is the parent of every task. taskletd starts it.
+//
+// The same program also acts as each of the helpers in a platform's helpers folder.
+// Its argv[0] on Linux, or its first argument on Windows, says which.
 package main
 
 import (
@@ -9,10 +12,10 @@ import (
 	"tasklet/cmd/internal/version"
 )
 
-const help = `Be the parent of every task. It records how each ends, and copies output that
-needs formatting or rotation, so both go on while taskletd is down.
+const help = `Be the parent of every task. It records how each ends, and copies its output
+to its log, so both go on while taskletd is down.
 
-taskletd starts and upgrades it. Its log is keeper.log in the run folder.`
+taskletd starts and upgrades it. Its log is keeper.log in the run directory.`
 
 var errUsage = errors.New("it is started by taskletd, and takes no argument but --help or --version")
 

@@ -1,23 +1,20 @@
-// Command tasklet-mesos serves the Mesos v1 scheduler API in front of tasklet nodes.
+// Command tasklet-mesos serves the Mesos v1 scheduler API in front of tasklet nodes. This package
+// has its flags and wiring, and server/mesos has the rest. It reads its credentials, policy and
+// certificates, and writes no file.
 package main
 
 import (
-	"context"
-	"crypto/tls"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	mesos "tasklet/api/mesos/v1"
+	"tasklet/cmd/internal/escape"
 	"tasklet/cmd/internal/version"
-	"tasklet/server/mesos/httpapi"
-	"tasklet/server/mesos/master"
 )
 
 func main() {
@@ -36,7 +33,9 @@ func main() {
 			if err != nil {
 				return err
 			}
-			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: c.logLevel})))
+			slog.SetDefault(slog.New(slog.NewTextHandler(escape.Writer(os.Stderr), &slog.HandlerOptions{Level: c.logLevel})))
+			c.flags = map[string]string{}
+			command.Flags().VisitAll(func(flag *pflag.Flag) { c.flags[flag.Name] = flag.Value.String() })
 			return serve(ctx, c)
 		},
 	}
@@ -45,41 +44,4 @@ func main() {
 		fmt.Fprintln(os.Stderr, "tasklet-mesos:", err)
 		os.Exit(1)
 	}
-}
-
-func serve(ctx context.Context, c config) error {
-	// First, so that a second shim on this address touches no node.
-	listener, err := net.Listen("tcp", c.address.String())
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	bound := listener.Addr().(*net.TCPAddr)
-	hostname, _ := os.Hostname()
-	c.master.Address = &mesos.Address{Hostname: &hostname, Ip: new(bound.IP.String()), Port: new(int32(bound.Port))}
-	m, err := master.Open(ctx, c.master)
-	if err != nil {
-		return err
-	}
-	if c.identity != nil {
-		listener = tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: c.identity.Certificate})
-	} else if !bound.IP.IsLoopback() {
-		slog.Warn("secrets cross the network in the clear; give --tls-dir")
-	}
-	server := httpapi.NewServer(httpapi.Config{Master: m, Credentials: c.credentials, Limits: httpapi.DefaultLimits, Version: version.Version})
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	slog.Info("serving", "address", bound, "version", version.Version)
-
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-		slog.Info("stopping; tasks go on")
-	}
-	// The master first: subscriptions that we end must not start failover timeouts.
-	m.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	_ = server.Shutdown(ctx)
-	return err
 }

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 
-	"tasklet/platform_linux/checkup"
-	"tasklet/runtime/finding"
+	"tasklet/platform_linux/backend/hostcheck"
+	"tasklet/runtime/hostreport"
 )
 
-func checkHost(ctx context.Context, c config) []finding.Finding {
-	return checkup.Run(ctx, backendConfig(c))
+func checkHost(ctx context.Context, c config) []hostreport.Finding {
+	return hostcheck.Run(ctx, backendConfig(c))
 }

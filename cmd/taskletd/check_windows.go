@@ -3,13 +3,13 @@ package main
 import (
 	"context"
 
-	"tasklet/runtime/finding"
-	"tasklet/runtime/keeper"
+	"tasklet/runtime/hostreport"
+	"tasklet/runtime/keeperlink"
 )
 
-func checkHost(_ context.Context, c config) []finding.Finding {
-	check := finding.Check{Name: "keeper"}
-	if keeper.CheckProgram(&check, c.Keeper) {
+func checkHost(_ context.Context, c config) []hostreport.Finding {
+	check := hostreport.Check{Name: "keeper"}
+	if keeperlink.CheckProgram(&check, c.Keeper) {
 		check.OK("%s is installed", c.Keeper)
 	}
 	return check.Findings

@@ -11,37 +11,42 @@ import (
 	"strings"
 	"unicode"
 
-	"tasklet/runtime/textfile"
-
 	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
+
+	"tasklet/cmd/internal/userpath"
+	"tasklet/runtime/textfile"
 )
 
-const fileVersion = 1
+const (
+	fileVersion = 1
+	// maxFileBytes is small because the parser's time grows with the square of the count of keys.
+	maxFileBytes = 128 << 10
+)
 
-// pathKeys are the keys whose relative values begin at the file's folder, each
-// with the prefix that may come before the path.
-var pathKeys = map[string]string{"socket": "unix://", "run-dir": "", "data-dir": "", "keeper": "", "tls-dir": "", "metrics-tls-dir": "", "cni-conf-dir": "", "registry-config-dir": ""}
-
-func isPipe(value string) bool { return strings.HasPrefix(value, "npipe:") }
-
-// absolute is for a value that resolve has accepted.
-func absolute(key, value string) string {
-	if !isPipe(value) {
-		value, _ = filepath.Abs(strings.TrimPrefix(value, pathKeys[key]))
-	}
-	return value
-}
-
-// loadFile sets each of keys that the file has and the command line has not.
+// loadFile sets each of keys that the file has and the command line has not. It
+// leaves every path in them absolute, so that they mean the same from any folder.
 func loadFile(keys *pflag.FlagSet, path string, required bool) error {
+	for name := range pathKeys {
+		flag := keys.Lookup(name)
+		if err := setKey(flag, flag.Value.String(), "."); err != nil {
+			return fmt.Errorf("--%s: %w", name, err)
+		}
+	}
 	if path == "" {
 		return nil
 	}
-	text, err := textfile.Read(path)
-	if errors.Is(err, fs.ErrNotExist) && !required {
+	path, err := userpath.Expand(path, ".")
+	if err != nil {
+		return fmt.Errorf("--config: %w", err)
+	}
+	text, err := textfile.ReadAtMost(path, maxFileBytes)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && !required:
 		return nil
-	} else if err != nil {
+	case errors.Is(err, textfile.ErrTooLarge):
+		return fmt.Errorf(`the configuration %w; a long list of resources can have its own file, as resources = "file://PATH"`, err)
+	case err != nil:
 		return fmt.Errorf("cannot read the configuration: %w", err)
 	}
 	values, err := parseFile(keys, text)
@@ -49,18 +54,22 @@ func loadFile(keys *pflag.FlagSet, path string, required bool) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	for name, value := range values {
-		if prefix, isPath := pathKeys[name]; isPath && value != "" {
-			if value = strings.TrimPrefix(value, prefix); !filepath.IsAbs(value) && !isPipe(value) {
-				value = filepath.Join(filepath.Dir(path), value)
-			}
-		}
 		if flag := keys.Lookup(name); !flag.Changed {
-			if err := flag.Value.Set(value); err != nil {
+			if err := setKey(flag, value, filepath.Dir(path)); err != nil {
 				return fmt.Errorf("%s: %s: %w", path, name, err)
 			}
 		}
 	}
 	return nil
+}
+
+// setKey takes relative paths in the value to begin at dir.
+func setKey(flag *pflag.Flag, value, dir string) error {
+	value, err := resolvePaths(flag.Name, value, dir)
+	if err != nil {
+		return err
+	}
+	return flag.Value.Set(value)
 }
 
 // parseFile returns the values by their flags' names.
@@ -79,15 +88,15 @@ func parseFile(keys *pflag.FlagSet, text string) (map[string]string, error) {
 		name := strings.ReplaceAll(strings.ToLower(key), "_", "-")
 		value, isText := document[key].(string)
 		_, repeated := values[name]
-		_, isPath := pathKeys[name]
+		isPath := pathKeys[name] != nil && !slices.Contains(listKeys, name)
 		switch {
 		case name == "version" && fmt.Sprint(document[key]) == fmt.Sprint(fileVersion):
 		case name == "version":
-			return nil, fmt.Errorf("version %v is not known to this release, which reads version %d", document[key], fileVersion)
+			return nil, fmt.Errorf("version %.80s is not known to this release, which reads version %d", fmt.Sprint(document[key]), fileVersion)
 		case keys.Lookup(name) == nil:
 			var known []string
 			keys.VisitAll(func(flag *pflag.Flag) { known = append(known, flag.Name) })
-			return nil, fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(known, ", "))
+			return nil, fmt.Errorf("unknown key %.80q; the keys are %s", key, strings.Join(known, ", "))
 		case !isText:
 			return nil, fmt.Errorf("the value of %q must be a string in quotes, written as for --%s", key, name)
 		case isPath && strings.ContainsFunc(strings.TrimSpace(value), unicode.IsControl):
@@ -101,16 +110,10 @@ func parseFile(keys *pflag.FlagSet, text string) (map[string]string, error) {
 	return values, nil
 }
 
-// inForce gives the settings in a form that means the same from any folder.
+// inForce gives the settings that loadFile has left.
 func inForce(keys *pflag.FlagSet) map[string]string {
 	values := map[string]string{}
-	keys.VisitAll(func(flag *pflag.Flag) {
-		value := flag.Value.String()
-		if _, isPath := pathKeys[flag.Name]; isPath && value != "" {
-			value = absolute(flag.Name, value)
-		}
-		values[flag.Name] = value
-	})
+	keys.VisitAll(func(flag *pflag.Flag) { values[flag.Name] = flag.Value.String() })
 	return values
 }
 

@@ -67,3 +67,39 @@ func TestABadFileIsRefusedByName(t *testing.T) {
 		require.ErrorContains(t, err, cause, file)
 	}
 }
+
+func TestAHomeFolderIsExpandedInEveryPath(t *testing.T) {
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	require.NoError(t, os.WriteFile(filepath.Join(home, "t"), []byte("cpus:4"), 0o600))
+	for key, form := range map[string]string{
+		"data-dir": "PATH", "run-dir": "PATH", "keeper": "PATH", "tls-dir": "PATH", "metrics-tls-dir": "PATH", "cni-conf-dir": "PATH", "registry-config-dir": "PATH", "docker-config-dir": "PATH",
+		"oci-runtime": "PATH", "cni-bin-dir": "PATH,PATH", "runtime-handlers": "a=crun,b=PATH", "resources": "file://PATH",
+	} {
+		want := key + " = '" + strings.ReplaceAll(form, "PATH", home+"/t") + "'"
+		for _, path := range []string{"~/t", "$HOME/t"} {
+			value := strings.ReplaceAll(form, "PATH", path)
+			fromFile, err := printConfig(t, t.TempDir(), key+" = '"+value+"'")
+			require.NoError(t, err)
+			require.Contains(t, fromFile, want)
+			fromFlag, err := printConfig(t, t.TempDir(), "", "--"+key+"="+value)
+			require.NoError(t, err)
+			require.Contains(t, fromFlag, want)
+		}
+		_, err := printConfig(t, t.TempDir(), key+" = '"+strings.ReplaceAll(form, "PATH", "$STATE/t")+"'")
+		require.ErrorContains(t, err, key+": $STATE is not expanded")
+	}
+	got, err := printConfig(t, home, "log-level = 'warn'", "--config=~/config.toml")
+	require.NoError(t, err)
+	require.Contains(t, got, "log-level = 'warn'")
+}
+
+func TestLargeSettingsAreRefused(t *testing.T) {
+	_, err := printConfig(t, t.TempDir(), strings.Repeat("# a comment\n", 20_000))
+	require.ErrorContains(t, err, "over the limit of 128 KiB")
+	_, err = printConfig(t, t.TempDir(), "", "--attributes", strings.Repeat("a:b;", 5000))
+	require.ErrorContains(t, err, "over the limit of 4096")
+	_, err = printConfig(t, t.TempDir(), "", "--resources", "a:{"+strings.Repeat("b,", 1<<20)+"}")
+	require.ErrorContains(t, err, "over the limit of 1 MiB")
+}

@@ -30,12 +30,12 @@ type diskConfig struct {
 }
 
 func (s *diskSettings) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&s.FetchStallTimeout, "fetch-stall-timeout", "1m", "how long the server of a task's URI may send nothing")
+	flags.StringVar(&s.FetchStallTimeout, "fetch-stall-timeout", "1m", "how long the download of a task's URI may make no progress")
 	flags.StringVar(&s.FetchCacheSize, "fetch-cache-size", "2Gi", "the most that the fetcher's cache holds")
 	flags.StringVar(&s.FetchMaxSize, "fetch-max-size", "32Gi", "the most that one task may fetch and unpack")
 	flags.StringVar(&s.DiskInterval, "disk-interval", "15s", "how often tasks with a disk limit are measured")
-	flags.StringVar(&s.GCDelay, "gc-delay", "168h", "how long sandboxes, results and unused images are kept on an empty disk, or never to keep them all")
-	flags.StringVar(&s.GCHeadroom, "gc-headroom", "10%", "the part of the disk to keep free; as it fills, things are kept less long")
+	flags.StringVar(&s.GCDelay, "gc-delay", "168h", "how long sandboxes, results and unused images are kept while the disk has room, or never to keep them all")
+	flags.StringVar(&s.GCHeadroom, "gc-headroom", "10%", "the part of the disk to keep free; below that, caches, unused images and large sandboxes are collected early")
 	flags.StringVar(&s.GCInterval, "gc-interval", "1m", "how often garbage is collected")
 }
 

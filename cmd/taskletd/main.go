@@ -1,4 +1,5 @@
-// Command taskletd is the node daemon.
+// Command taskletd is the node daemon. This package reads its settings, opens the
+// platform's runtime and the agent, and serves the Task API and CRI from them.
 package main
 
 import (
@@ -15,11 +16,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"tasklet/cmd/internal/escape"
 	"tasklet/cmd/internal/version"
+	"tasklet/runtime"
 	"tasklet/runtime/fetcher"
 	"tasklet/runtime/images"
 	"tasklet/server/agent"
 	"tasklet/server/cri"
+	"tasklet/server/mesos/executorapi"
 	"tasklet/server/metrics"
 	"tasklet/server/taskapi"
 )
@@ -28,6 +32,7 @@ import (
 type platform interface {
 	cri.Runtime
 	Images() *images.Store
+	DynamicUsers() runtime.DynamicUsers
 	Purge(ctx context.Context) error
 }
 
@@ -36,11 +41,11 @@ type platform interface {
 type daemon func(ctx context.Context, log io.Writer, ready func(probe func() string)) error
 
 // hostDefaults are the settings that differ by OS. socket is only a description.
-type hostDefaults struct{ socket, keeper, runDir, dataDir, configDir string }
+type hostDefaults struct{ socket, keeper, runDir, dataDir, configDir, cniConfDir, cniBinDir string }
 
 func main() {
 	if err := newCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "taskletd:", err)
+		fmt.Fprintln(escape.Writer(os.Stderr), "taskletd:", err)
 		os.Exit(1)
 	}
 }
@@ -80,7 +85,7 @@ func newCommand() *cobra.Command {
 					return err
 				}
 				if purge {
-					return errors.Join(rt.Purge(ctx), rt.Close())
+					return errors.Join(rt.Purge(ctx), unlinkForCAdvisor(config), rt.Close())
 				}
 				return errors.Join(serve(ctx, rt, config, inForce(keys), ready), rt.Close())
 			})
@@ -97,23 +102,30 @@ func newCommand() *cobra.Command {
 
 // serve listens only once every task is known, so no answer is half true.
 func serve(ctx context.Context, rt platform, config config, shown map[string]string, ready func(probe func() string)) error {
-	counts, began := metrics.New(), time.Now()
+	counts := metrics.New()
+	began := time.Now()
+	executors := &executorapi.Server{Address: config.ExecutorAddress}
+	defer executors.Close()
 	node, err := agent.Open(ctx, agent.Config{
-		Runtime:      rt,
-		Containers:   rt,
-		Images:       rt.Images(),
-		Fetcher:      fetcher.New(config.fetcher),
-		Disk:         hostDisk,
-		DataDir:      config.DataDir,
-		DiskInterval: config.diskInterval,
-		GCInterval:   config.gcInterval,
-		GC:           config.gc,
-		Resources:    config.resources,
-		Attributes:   config.attributes,
-		Settings:     shown,
-		Version:      version.Version,
-		Observer:     counts,
-		LaunchCRI:    cri.Launch,
+		Runtime:        rt,
+		Containers:     rt,
+		Images:         rt.Images(),
+		Fetcher:        fetcher.New(config.fetcher),
+		Disk:           hostDisk,
+		DataDir:        config.DataDir,
+		DiskInterval:   config.diskInterval,
+		GCInterval:     config.gcInterval,
+		GC:             config.gc,
+		Resources:      config.resources,
+		Attributes:     config.attributes,
+		GPUs:           config.gpus,
+		DynamicUsers:   rt.DynamicUsers(),
+		DefaultUser:    config.defaultUser,
+		Settings:       shown,
+		Version:        version.Version,
+		Observer:       counts,
+		LaunchCRI:      cri.Launch,
+		ServeExecutors: executors.Serve,
 	})
 	if err != nil {
 		return err
@@ -121,8 +133,21 @@ func serve(ctx context.Context, rt platform, config config, shown map[string]str
 	recovery := time.Since(began)
 	counts.Watch(node, recovery)
 	serveMetrics(ctx, counts, config)
-	containers := cri.New(cri.Config{Agent: node, Runtime: rt, Images: rt.Images(), Version: version.Version, StreamAddress: config.StreamAddress})
-	remote, failed := taskapi.NewServer(node, rt.Images()), make(chan error, 2)
+	// This comes before either API is served: the agent learns from it which ports the CRI pods hold.
+	containers := cri.New(cri.Config{
+		Agent: node, Runtime: rt, Images: rt.Images(), Version: version.Version, StreamAddress: config.StreamAddress,
+		HistoryDir: filepath.Join(config.DataDir, "cri"), KubeletStarts: func() { linkForCAdvisor(config) },
+		LabelAllPods: config.SELinuxLabels == "all",
+	})
+	defer containers.Close()
+	if config.nri.Socket != "" {
+		if err := containers.StartNRI(config.nri); err != nil {
+			node.Close()
+			return err
+		}
+	}
+	remote := taskapi.NewRemoteServer(node, rt.Images(), config.policy)
+	failed := make(chan error, 2)
 	defer remote.Stop()
 	if err := serveRemote(remote, config, failed); err != nil {
 		node.Close()
@@ -148,7 +173,8 @@ func serve(ctx context.Context, rt platform, config config, shown map[string]str
 	case <-ctx.Done():
 		slog.Info("stopping; tasks go on")
 	}
-	// The agent first: subscriptions that we end must not start failover timeouts.
+	// The agent closes first. Stopping the server ends the frameworks' subscriptions,
+	// and an agent that still served would start their failover timeouts for that.
 	node.Close()
 	server.Stop()
 	return err

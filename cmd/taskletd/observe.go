@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"tasklet/api/mtls"
+	"tasklet/cmd/internal/escape"
 	"tasklet/server/metrics"
 )
 
@@ -35,8 +36,8 @@ func (s *observeSettings) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.LogLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&s.LogFormat, "log-format", "text", "text or json")
 	flags.StringVar(&s.MetricsAddress, "metrics-address", "", "serve /metrics on TCP, such as 127.0.0.1:9105")
-	flags.StringVar(&s.MetricsTLSDir, "metrics-tls-dir", "", "folder for mutual TLS on the metrics address, which needs it off loopback")
-	flags.StringVar(&s.DebugAddress, "debug-address", "", "serve /metrics and /debug/pprof/ at this loopback address (default on Linux: debug.sock in the run folder)")
+	flags.StringVar(&s.MetricsTLSDir, "metrics-tls-dir", "", "directory for mutual TLS on the metrics address, which needs it off loopback")
+	flags.StringVar(&s.DebugAddress, "debug-address", "", "serve /metrics and /debug/pprof/ at this loopback address (default on Linux: debug.sock in the run directory)")
 }
 
 func (s observeSettings) resolve() (c observeConfig, err error) {
@@ -59,7 +60,7 @@ func (s observeSettings) resolve() (c observeConfig, err error) {
 	if s.MetricsTLSDir != "" {
 		c.metricsIdentity, err = mtls.Load(s.MetricsTLSDir)
 	} else if !isLoopback(c.metricsAddress) {
-		err = errors.New("metrics-address: use 127.0.0.1, or give metrics-tls-dir, since other hosts are served only with mutual TLS; `taskctl certs` makes such a folder")
+		err = errors.New("metrics-address: use 127.0.0.1, or give metrics-tls-dir, since other hosts are served only with mutual TLS; `taskctl certs` makes such a directory")
 	}
 	return c, err
 }
@@ -71,6 +72,7 @@ func isLoopback(address string) bool {
 
 func (c observeConfig) logger(out io.Writer) *slog.Logger {
 	options := &slog.HandlerOptions{Level: c.logLevel}
+	out = escape.Writer(out)
 	if c.logJSON {
 		return slog.New(slog.NewJSONHandler(out, options))
 	}

@@ -14,12 +14,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"tasklet/api/client"
+	"tasklet/cmd/internal/userpath"
 	"tasklet/platform_windows/backend"
-	"tasklet/platform_windows/files"
-	"tasklet/platform_windows/object"
-	"tasklet/platform_windows/pipe"
-	"tasklet/platform_windows/service"
-	"tasklet/platform_windows/watcher"
+	"tasklet/platform_windows/backend/service"
+	"tasklet/platform_windows/kernel/files"
+	"tasklet/platform_windows/kernel/object"
+	"tasklet/platform_windows/kernel/pipe"
+	"tasklet/runtime/cni"
 )
 
 // The configuration is not in ProgramData, where any user could be the first to write one.
@@ -28,17 +29,21 @@ var defaults = hostDefaults{
 	runDir:    filepath.Join(os.Getenv("ProgramData"), "tasklet-run"),
 	dataDir:   filepath.Join(os.Getenv("ProgramData"), "tasklet"),
 	configDir: filepath.Join(os.Getenv("ProgramFiles"), "tasklet"),
+	// Network add-ons install their files where containerd looks.
+	cniConfDir: filepath.Join(os.Getenv("ProgramFiles"), "containerd", "cni", "conf"),
+	cniBinDir:  filepath.Join(os.Getenv("ProgramFiles"), "containerd", "cni", "bin"),
 }
 
 var hostDisk = files.Disk
 
 func openPlatform(ctx context.Context, c config) (platform, error) {
-	if c.CgroupDriver != "auto" || c.OCIRuntime != "" || len(c.handlers) > 0 {
-		return nil, errors.New("cgroup-driver, oci-runtime and runtime-handlers are for Linux; leave them out")
+	if c.CgroupDriver != "auto" || len(c.handlers) > 0 || c.processCount != 0 {
+		return nil, errors.New("cgroup-driver, runtime-handlers and default-pids-limit are for Linux; leave them out")
 	}
 	return backend.Open(ctx, backend.Config{
 		Instance: c.CgroupRoot, RunDir: c.RunDir, DataDir: c.DataDir, KeeperProgram: c.Keeper,
-		RegistryConfigDir: c.RegistryConfigDir, PullStallTimeout: c.pullStallTimeout,
+		Shim: c.OCIRuntime, PauseImage: c.PauseImage, Network: cni.Network{ConfDir: c.CNIConfDir, BinDirs: c.cniBinDirs},
+		RegistryConfigDir: c.RegistryConfigDir, DockerConfigDir: c.DockerConfigDir, PullStallTimeout: c.pullStallTimeout,
 	})
 }
 
@@ -83,8 +88,8 @@ func serviceArgs() []string {
 	args := []string{"--service=run"}
 	allFlags.Visit(func(flag *pflag.Flag) {
 		value := flag.Value.String()
-		if _, isPath := pathKeys[flag.Name]; (isPath || flag.Name == "config") && value != "" {
-			value = absolute(flag.Name, value)
+		if flag.Name == "config" && value != "" { // loadFile has seen to the others, and accepted this
+			value, _ = userpath.Abs(value, ".")
 		}
 		if flag.Name != "service" {
 			args = append(args, "--"+flag.Name+"="+value)
@@ -98,7 +103,7 @@ func runLogged(ctx context.Context, c config, run daemon, ready func()) error {
 	if err := object.MkdirAll(c.RunDir); err != nil {
 		return err
 	}
-	log, err := watcher.OpenOutput(filepath.Join(c.RunDir, "taskletd.log"))
+	log, err := files.OpenOutput(filepath.Join(c.RunDir, "taskletd.log"))
 	if err != nil {
 		return err
 	}
@@ -108,3 +113,8 @@ func runLogged(ctx context.Context, c config, run daemon, ready func()) error {
 	}
 	return err
 }
+
+// The kubelet has no cAdvisor on Windows.
+func linkForCAdvisor(config) {}
+
+func unlinkForCAdvisor(config) error { return nil }

@@ -7,12 +7,19 @@ import (
 	"net"
 	"strings"
 
-	"google.golang.org/grpc"
-
 	"tasklet/api/mtls"
+	"tasklet/server/intake"
+	"tasklet/server/policy"
 )
 
 func (c *config) resolveRemote() (err error) {
+	if c.Policy != "" {
+		loaded, err := policy.Load(c.Policy)
+		if err != nil {
+			return err
+		}
+		c.policy = &loaded
+	}
 	if c.Listen = strings.TrimPrefix(strings.TrimSpace(c.Listen), "tcp://"); c.Listen == "" {
 		return nil
 	}
@@ -20,7 +27,7 @@ func (c *config) resolveRemote() (err error) {
 		return fmt.Errorf("listen: give an address and a port, such as 0.0.0.0:5051, not %q", c.Listen)
 	}
 	if c.TLSDir == "" {
-		return errors.New("listen needs tls-dir, since TCP is served only with mutual TLS; `taskctl certs` makes such a folder")
+		return errors.New("listen needs tls-dir, since TCP is served only with mutual TLS; `taskctl certs` makes such a directory")
 	}
 	c.identity, err = mtls.Load(c.TLSDir)
 	return err
@@ -28,7 +35,7 @@ func (c *config) resolveRemote() (err error) {
 
 // serveRemote serves on TCP in the background, if that is asked for. The server
 // must be one without CRI.
-func serveRemote(server *grpc.Server, c config, failed chan<- error) error {
+func serveRemote(server *intake.Server, c config, failed chan<- error) error {
 	if c.Listen == "" {
 		return nil
 	}

@@ -20,45 +20,45 @@ import (
 )
 
 var (
-	seed     = flag.Uint64("seed", 1, "decides the stories and the faults; 0 picks one")
+	seed     = flag.Uint64("seed", 1, "decides the scenarios and the faults; 0 picks one")
 	kills    = flag.Int("kills", 40, "how often to kill the daemon, the keeper or both")
 	units    = flag.Int("units", 800, "how many tasks and pods to run meanwhile")
+	clients  = flag.Int("clients", 16, "how many play their scenarios at once")
 	calm     = flag.Int("calm", 0, "how many more to run afterwards on one daemon and keeper, whose memory must stay flat")
 	patience = flag.Duration("patience", testbed.Patience, "how long a call may fail, or the node stay unclean, before that is a violation")
-	evidence = flag.String("evidence", "", "a folder for the history and the logs of a run that fails, or is verbose")
+	evidence = flag.String("evidence", "", "a directory for the history and the logs of a run that fails, or is verbose")
 )
-
-const clients = 16
 
 type campaign struct {
 	*world
-	seed          uint64
-	told, reached atomic.Int64
+	seed           uint64
+	begun, reached atomic.Int64
 }
 
 func newCampaign(t *testing.T, programs string, seed uint64) *campaign {
 	c := &campaign{world: newWorld(t, programs), seed: seed}
 	// The first use of anything may open what then stays open.
 	podScene(c.world)()
-	taskStory(c.world, newDice(1, 1))
+	taskScenario(c.world, newDice(1, 1))
+	executorScenario(c.world, newDice(1, 1))
 	c.takeBaseline()
 	return c
 }
 
-// traffic keeps the clients telling stories, and the host in trouble, during work.
+// traffic keeps the clients playing scenarios, and the host in trouble, during work.
 func (c *campaign) traffic(work func()) {
 	ctx, stop := context.WithCancel(c.t.Context())
 	var all sync.WaitGroup
-	for range clients {
+	for range *clients {
 		all.Go(func() {
 			for ctx.Err() == nil {
-				d := newDice(c.seed, uint64(c.told.Add(1)))
-				c.reached.Add(int64(d.story()(c.world, d)))
+				d := newDice(c.seed, uint64(c.begun.Add(1)))
+				c.reached.Add(int64(d.scenario()(c.world, d)))
 			}
 		})
 	}
 	all.Go(func() {
-		for d, i := newDice(c.seed, ^uint64(c.told.Load())), 0; ctx.Err() == nil; i++ {
+		for d, i := newDice(c.seed, ^uint64(c.begun.Load())), 0; ctx.Err() == nil; i++ {
 			troubles[i%len(troubles)](c.world, d)
 			time.Sleep(d.upTo(500 * time.Millisecond))
 		}
@@ -79,7 +79,7 @@ func (c *campaign) awaitProgress(units int) {
 
 // storm spreads the kills evenly over the traffic, with other faults between them.
 func (c *campaign) storm(kills, units int) {
-	d, from := newDice(^c.seed, uint64(c.told.Load())), int(c.reached.Load())
+	d, from := newDice(^c.seed, uint64(c.begun.Load())), int(c.reached.Load())
 	c.traffic(func() {
 		for kill := range kills {
 			c.awaitProgress(from + (kill+1)*units/kills)
@@ -87,14 +87,16 @@ func (c *campaign) storm(kills, units int) {
 			if d.percent(20) {
 				c.harass(d)
 			}
-			fault := pick(d, checker.KillDaemon, checker.KillDaemon, checker.KillDaemon, checker.KillKeeper, checker.KillKeeper, checker.KillBoth)
+			fault := oneOf(d, checker.KillDaemon, checker.KillDaemon, checker.KillDaemon, checker.KillKeeper, checker.KillKeeper, checker.KillBoth)
 			switch {
 			case kill%50 == 10:
 				c.drain(func() { c.crash(fault, "", func() {}) })
+			case kill%20 == 15:
+				c.crashOverDeadlines(d, d.percent(50))
 			case d.percent(50):
 				c.crashAtPoint(d, fault)
 			default:
-				c.crash(fault, "", func() { time.Sleep(pick(d, 0, 0, d.upTo(100*time.Millisecond))) })
+				c.crash(fault, "", func() { time.Sleep(oneOf(d, 0, 0, d.upTo(100*time.Millisecond))) })
 			}
 			if kill%50 == 25 {
 				c.reboot()
@@ -135,9 +137,14 @@ func TestCampaign(t *testing.T) {
 		*seed = 1 + rand.Uint64N(1_000_000)
 	}
 	fmt.Printf("seed %d\n", *seed)
+	var r checker.Report
+	// This runs last, so the verdict stands at the end of the output, after the programs' logs.
 	t.Cleanup(func() {
+		if len(r.Violations) > 0 {
+			t.Logf("the first of %d violations: %s", len(r.Violations), r.Violations[0])
+		}
 		if t.Failed() {
-			t.Logf("the same stories and faults again: make chaos SEED=%d KILLS=%d UNITS=%d CALM=%d", *seed, *kills, *units, *calm)
+			t.Logf("the same scenarios and faults again: make chaos SEED=%d KILLS=%d UNITS=%d CALM=%d", *seed, *kills, *units, *calm)
 		}
 	})
 	c := newCampaign(t, testbed.Bin, *seed)
@@ -145,9 +152,9 @@ func TestCampaign(t *testing.T) {
 	if *calm > 0 {
 		c.requireFlatMemory(*calm)
 	}
-	r := c.finish()
-	fmt.Printf("driver %s, %v: %d tasks, %d pods, %d containers, %d launches refused, %d updates\nfaults: %v\nends that a fault hid: %v\nviolations: %d\n",
-		c.Driver, time.Since(c.began).Round(time.Second), r.Tasks, r.Pods, r.Containers, r.Refusals, r.Updates, r.Faults, r.Excused, len(r.Violations))
+	r = c.finish()
+	fmt.Printf("driver %s, %s, %v: %d tasks (%d of executors, %d on reservations), %d pods, %d containers, %d launches refused, %d updates, %d streams\nfaults: %v\nends that a fault hid: %v\nviolations: %d\n",
+		c.Driver, ociRuntime(), time.Since(c.began).Round(time.Second), r.Tasks, r.Assigned, r.OnReserved, r.Pods, r.Containers, r.Refusals, r.Updates, r.Streams, r.Faults, r.Excused, len(r.Violations))
 	requireNoViolation(t, r)
 	require.GreaterOrEqual(t, r.Tasks+r.Pods, *units+*calm)
 }

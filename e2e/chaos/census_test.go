@@ -3,7 +3,6 @@
 package chaos
 
 import (
-	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/chaos/checker"
 	"tasklet/e2e/podbed"
 	"tasklet/e2e/testbed"
@@ -26,10 +26,13 @@ var keeperNumber, inodeNumber = regexp.MustCompile(`-keeper-\d+`), regexp.MustCo
 
 // census counts all that the test bed has of what the node could leak.
 func (w *world) census() map[string]int {
+	// The Go client connects only when it is used, and its socket must be in every count or in none.
+	_, _ = w.GetNode(w.t.Context(), &pb.GetNodeRequest{})
 	counts := map[string]int{}
 	add := func(kind, name string) { counts[kind+" "+keeperNumber.ReplaceAllString(name, "-keeper")]++ }
 	for _, path := range podbed.Glob("/proc/[0-9]*/comm") {
-		if name, err := os.ReadFile(path); err == nil {
+		// A VM shows the kernel's workers too, which come and go, and rename themselves for each job.
+		if name, err := os.ReadFile(path); err == nil && !strings.HasPrefix(string(name), "kworker/") {
 			add("process", strings.TrimSpace(string(name)))
 		}
 	}
@@ -41,8 +44,8 @@ func (w *world) census() map[string]int {
 			}
 		}
 	}
-	// systemd puts the live keeper's scope in these hierarchies once a container beside it needs them.
-	keeperBySiblings := regexp.MustCompile(fmt.Sprintf(`^/sys/fs/cgroup/(blkio|devices)/.*-keeper-%d\.scope$`, w.keeper))
+	// systemd puts the keeper's service in these hierarchies once a container beside it needs them.
+	keeperBySiblings := regexp.MustCompile(`^/sys/fs/cgroup/(blkio|devices)/.*-keeper\.service$`)
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, err error) error {
 		// The OCI runtime makes the root again in hierarchies that tasklet does not use.
 		if err == nil && entry.IsDir() && entry.Name() != w.CgroupRoot && strings.Contains(path, "tasklet") && !keeperBySiblings.MatchString(path) {
@@ -58,8 +61,12 @@ func (w *world) census() map[string]int {
 		}
 	}
 	for _, thing := range append(w.Leftovers(), podbed.Glob(w.DataDir+"/images/tmp/*", w.DataDir+"/images/layers/*",
-		w.DataDir+"/.tmp-*", w.DataDir+"/*/.tmp-*", w.DataDir+"/*/index/.tmp-*", w.DataDir+"/*/*.partial", w.RunDir+"/*/consoles/*")...) {
+		w.DataDir+"/volumes/*", w.DataDir+"/.tmp-*", w.DataDir+"/*/.tmp-*", w.DataDir+"/*/index/.tmp-*", w.DataDir+"/*/*.partial", w.RunDir+"/*/consoles/*", w.RunDir+"/*/accounts/*",
+		w.RunDir+"/*/execs/*", w.RunDir+"/*/inputs/*")...) {
 		add("leftover", thing)
+	}
+	for _, unit := range w.Pins(w.t) {
+		add("pin", string(unit))
 	}
 	counts["slots in use"] = w.slotsInUse()
 	return counts

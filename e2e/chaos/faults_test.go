@@ -36,11 +36,13 @@ func (w *world) during(fault checker.Fault, detail string, strike func()) {
 func (w *world) crash(fault checker.Fault, detail string, dead func()) {
 	w.requireNoCrash()
 	w.during(fault, detail, func() {
-		if fault != checker.KillKeeper {
+		switch fault {
+		case checker.KillDaemon:
 			w.KillDaemon()
-		}
-		if fault != checker.KillDaemon {
+		case checker.KillKeeper:
 			testbed.Kill(w.t, w.keeper)
+		default:
+			w.KillBoth()
 		}
 		if dead(); fault != checker.KillKeeper {
 			w.Start()
@@ -70,7 +72,7 @@ func (w *world) reboot() {
 	w.during(checker.Reboot, "", func() {
 		w.powerOff()
 		w.PowerOff()
-		w.boot, w.powerOff = context.WithCancel(w.t.Context())
+		w.powerOn()
 		w.Start()
 		w.keeper = w.KeeperPID(w.t)
 	})
@@ -108,7 +110,7 @@ func (w *world) harass(d dice) {
 		w.pause(checker.StopKeeper, w.keeper, d.upTo(700*time.Millisecond))
 	default:
 		// Children inherit the limit, so one that lets a process fork must let a shell run.
-		w.starve(pick(d, w.DaemonPID(), w.keeper), pick(d, noDescriptors, 20+d.Uint64N(12)), func() { time.Sleep(d.upTo(200 * time.Millisecond)) })
+		w.starve(oneOf(d, w.DaemonPID(), w.keeper), oneOf(d, noDescriptors, 20+d.Uint64N(12)), func() { time.Sleep(d.upTo(200 * time.Millisecond)) })
 	}
 }
 
@@ -120,10 +122,11 @@ const diskSize = "size=4g,nr_inodes=1m"
 
 // fillDisk shrinks a folder's file system to what it holds.
 func (w *world) fillDisk(d dice) {
-	dir, inodes := pick(d, w.DataDir, w.DataDir, w.RunDir), d.percent(50)
+	dir, inodes := oneOf(d, w.DataDir, w.DataDir, w.RunDir), d.percent(50)
 	resize := func(options string) error { return unix.Mount("", dir, "", unix.MS_REMOUNT, options) }
 	w.during(checker.FullDisk, filepath.Base(dir), func() {
 		assert.True(w.t, w.await(context.Background(), func() bool { // it may grow meanwhile
+			_ = os.RemoveAll(dir + "/reserve") // or the node would find room in that, and hardly a write would fail
 			var disk unix.Statfs_t
 			assert.NoError(w.t, unix.Statfs(dir, &disk))
 			if inodes && dir == w.DataDir { // in the run folder a new keeper needs one for its socket
@@ -137,32 +140,32 @@ func (w *world) fillDisk(d dice) {
 }
 
 func (w *world) hang(d dice) {
-	fault, program := checker.HungRuntime, "runc"
+	fault, program := checker.HungRuntime, ociRuntime()
 	if d.percent(50) {
 		fault, program = checker.HungPlugin, "bridge"
 	}
 	w.during(fault, "", func() {
 		flag := filepath.Join(w.Bin, program+".hangs")
 		assert.NoError(w.t, os.WriteFile(flag, nil, 0o600))
-		time.Sleep(d.upTo(pick[time.Duration](d, 200, 200, 2000) * time.Millisecond))
+		time.Sleep(d.upTo(oneOf[time.Duration](d, 200, 200, 2000) * time.Millisecond))
 		assert.NoError(w.t, os.Remove(flag))
 	})
 }
 
 // damageFile cuts, garbles or removes one file of each format that the node keeps.
 func (w *world) damageFile(d dice) {
-	pattern := pick(d, w.DataDir+"/node.json", w.DataDir+"/frameworks/*.json", w.DataDir+"/images/index/*.json", w.DataDir+"/*/networks/*/network.json",
+	pattern := oneOf(d, w.DataDir+"/node.json", w.DataDir+"/frameworks/*.json", w.DataDir+"/images/index/*.json", w.DataDir+"/*/networks/*/network.json",
 		w.RunDir+"/*/containers/*/*.json", fmt.Sprintf("%s/history/%02x/*/result.json", w.DataDir, d.IntN(256)))
 	paths := podbed.Glob(pattern)
 	if len(paths) == 0 {
 		return
 	}
-	path := pick(d, paths...)
+	path := oneOf(d, paths...)
 	w.during(checker.DamageFile, path, func() {
 		if d.percent(25) {
 			_ = os.Remove(path)
 		} else {
-			_ = os.Truncate(path, pick[int64](d, 0, 20, 1<<16))
+			_ = os.Truncate(path, oneOf[int64](d, 0, 20, 1<<16))
 		}
 	})
 }

@@ -13,20 +13,19 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/chaos/checker"
 )
 
-// groupStory has one member meet its fate, which dooms the others unless it succeeds.
-func groupStory(w *world, d dice) int {
-	f, first := pick(d, standing...), d.script()
+// groupScenario has one member meet its fate, which dooms the others unless it succeeds.
+func groupScenario(w *world, d dice) int {
+	f, first := oneOf(d, standing...), d.script()
 	first.Slots = d.IntN(2)
 	members := []*task{w.newTask(f, first)}
 	for range 1 + d.IntN(2) {
 		members = append(members, w.newTask(f, stays))
 	}
-	if !w.launchGroup(members, pick(d, pb.Network_NETWORK_UNSPECIFIED, pb.Network_NETWORK_UNSPECIFIED, pb.Network_NETWORK_CNI)) {
+	if !w.launchGroup(members, oneOf(d, pb.Network_NETWORK_UNSPECIFIED, pb.Network_NETWORK_UNSPECIFIED, pb.Network_NETWORK_CNI)) {
 		return 0
 	}
 	if first.Fate == checker.Stays {
@@ -44,14 +43,14 @@ func groupStory(w *world, d dice) int {
 // launchGroup takes every member for accepted if the node knows any.
 func (w *world) launchGroup(members []*task, network pb.Network) (accepted bool) {
 	request := &pb.LaunchTaskGroupRequest{
-		FrameworkId: members[0].framework.id, Token: client.NewToken(w.tokenLife),
+		FrameworkId: members[0].framework.id, Token: w.newToken(),
 		Group: &pb.TaskGroup{Network: network, Volumes: []*pb.SharedVolume{{Name: "shared"}}},
 	}
 	for _, t := range members {
 		request.Group.Tasks = append(request.Group.Tasks, t.spec())
 		w.mark(checker.Kill, t.name) // any member's failure may
 	}
-	answer, err := insist(w.thisBoot(), w, members[0].name, w.tasks.LaunchTaskGroup, request, launchRefusals...)
+	answer, err := insist(w.t.Context(), w, members[0].name, w.tasks.LaunchTaskGroup, request, launchRefusals...)
 	for i, t := range members {
 		if err == nil {
 			t.see(answer.GetTasks()[i])
@@ -73,17 +72,17 @@ func healthCheck(program string, failures uint32) *pb.HealthCheck {
 	}}
 }
 
-// doomedStory leaves it to the node to kill a task.
-func doomedStory(w *world, d dice) int {
+// doomedScenario leaves it to the node to kill a task.
+func doomedScenario(w *world, d dice) int {
 	s := stays
-	s.Overdue = d.percent(50)
-	t := w.newTask(pick(d, standing...), s)
-	if s.Overdue {
-		t.extras.MaxCompletionTime = durationpb.New(1 + d.upTo(200*time.Millisecond))
-	} else {
-		t.extras.HealthCheck = healthCheck("false", 1+d.Uint32N(2))
+	if d.percent(50) {
+		s.MaxTime = 1 + d.upTo(200*time.Millisecond)
 	}
-	w.mark(checker.Kill, t.name)
+	t := w.newTask(oneOf(d, standing...), s)
+	if s.MaxTime == 0 {
+		t.extras.HealthCheck = healthCheck("false", 1+d.Uint32N(2))
+		w.mark(checker.Kill, t.name)
+	}
 	if !t.launch(false) {
 		return 0
 	}
@@ -91,12 +90,32 @@ func doomedStory(w *world, d dice) int {
 	return 1
 }
 
-// furnishedStory has a task with a download, or with output that passes through the keeper.
-func furnishedStory(w *world, d dice) int {
+// restartScenario has a task that fails until its restart policy gives up.
+func restartScenario(w *world, d dice) int {
+	s := script{Plan: checker.Plan{Fate: checker.Exits, Code: 1 + d.Uint32N(99), Restarts: 1 + d.IntN(2), Slots: d.IntN(2)}}
+	s.Lines = oneOf(d, 0, d.IntN(3000))
+	s.life = oneOf(d, 0, d.upTo(100*time.Millisecond))
+	t := w.newTask(oneOf(d, standing...), s)
+	if !t.launch(d.percent(30)) {
+		return 0
+	}
+	t.finish()
+	return 1
+}
+
+// queueScenario has a task that asks for so much that it often has to wait for room.
+func queueScenario(w *world, d dice) int {
 	s := d.script()
-	s.Copied = d.percent(50)
-	t := w.newTask(pick(d, standing...), s)
-	if s.Copied {
+	s.Queued = true
+	s.Slots = 1 + d.IntN(slots/3)
+	return w.newTask(oneOf(d, standing...), s).live(d)
+}
+
+// furnishedScenario has a task with a download, or with rotated output.
+func furnishedScenario(w *world, d dice) int {
+	s := d.script()
+	t := w.newTask(oneOf(d, standing...), s)
+	if d.percent(50) {
 		t.extras.OutputRotation = &pb.OutputRotation{MaxBytes: 1 << 20}
 	} else {
 		t.fetch(d.IntN(20))
@@ -108,11 +127,11 @@ func (t *task) fetch(file int) {
 	t.extras.Uris = []*pb.Uri{{Value: fmt.Sprintf("http://%s/v2/?%d", t.Registry.Host, file), OutputFile: "download", Cache: true}}
 }
 
-// tendedStory calls on a running task in each way there is, and ends it with a signal.
-func tendedStory(w *world, d dice) int {
+// tendedScenario calls on a running task in each way there is, and ends it with a signal.
+func tendedScenario(w *world, d dice) int {
 	s := stays
 	s.Slots, s.Signal = 1, uint32(unix.SIGUSR2)
-	t := w.newTask(pick(d, standing...), s)
+	t := w.newTask(oneOf(d, standing...), s)
 	if d.percent(50) {
 		t.extras.HealthCheck = healthCheck("true", 0)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -17,7 +18,7 @@ import (
 	"tasklet/e2e/podbed"
 )
 
-// reach makes as many things as docs/limits.md allows. The next is refused, after a crash too.
+// reach makes as many things as docs/reference/limits.md allows. The next is refused, after a crash too.
 func reach(t *testing.T, n *podbed.Node, limit int, what string, makeOne func(name string) error) {
 	var all errgroup.Group
 	all.SetLimit(8)
@@ -50,6 +51,11 @@ func launching(t *testing.T, n *podbed.Node, command *pb.Command) func(string) e
 }
 
 func TestLimitOfLiveTasks(t *testing.T) {
+	var files unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &files))
+	if files.Max < 40_000 {
+		t.Skipf("a full node needs a hard limit of 40,000 open files, and here it is %d", files.Max)
+	}
 	n := podbed.New(t)
 	reach(t, n, 8192, "live tasks", launching(t, n, &pb.Command{Argv: []string{"sleep", "3600"}}))
 }

@@ -70,7 +70,8 @@ func TestACreateDoesNotAnswerWithAContainerThatIsBeingRemoved(t *testing.T) {
 func TestLastWordsOutliveAKeeperThatDiesJustAfterTheLaunch(t *testing.T) {
 	w := newCampaign(t, testbed.Bin, 1).world
 	gate := filepath.Join(w.Dir, "gate")
-	require.NoError(t, unix.Mkfifo(gate, 0o600))
+	require.NoError(t, unix.Mkfifo(gate, 0o666))
+	require.NoError(t, os.Chmod(gate, 0o666))
 	launched, resume := w.points.trap(func(point crashpoint.Point) bool {
 		return point.Effect == crashpoint.AskKeeper && point.Detail == "start" && point.After
 	})
@@ -93,7 +94,7 @@ func TestLastWordsOutliveAKeeperThatDiesJustAfterTheLaunch(t *testing.T) {
 	require.NoError(t, err)
 	output, err := w.readLogs(t.Context(), &pb.ReadLogsRequest{Task: ref})
 	require.NoError(t, err)
-	require.Equal(t, "last words\n", output)
+	require.Equal(t, "last words\n", output.stdout)
 }
 
 // Only the mount keeps an image for its container.

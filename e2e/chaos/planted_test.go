@@ -27,11 +27,12 @@ type bug struct {
 }
 
 var bugs = []bug{
-	{"an unknown status is taken for 0", checker.TrueEnd, "platform_linux/reaper/host.go", "if statusKnown {", "{"},
+	{"statuses are not pinned", checker.TrueEnd, "platform_linux/keeper/lease.go", "if h.pins != nil {", "if false {"},
+	{"the keeper keeps no time limit", checker.OnTime, "runtime/keeper/deadline.go", "if p.MaxTime > 0 {", "if false {"},
 	{"tokens are not stored", checker.RunsOnce, "server/model/task.go", `json:"token,omitempty"`, `json:"-"`},
 	{"acknowledgements are not stored", checker.InOrder, "server/model/task.go", `json:"acked,omitempty"`, `json:"-"`},
-	{"recovered tasks are not counted", checker.InBounds, "server/model/stored.go", "accepted.Request, err = resources.", "_, err = resources."},
-	{"half-made pods are not removed", checker.NoLeak, "server/cri/pods.go", "case podOpening:\n\t\t\ts.agent.DiscardPod(p.id)", "case podOpening:"},
+	{"recovered tasks are not counted", checker.InBounds, "server/model/record.go", "accepted.Request, err = resources.", "_, err = resources."},
+	{"half-made pods are not removed", checker.NoLeak, "server/agent/pod.go", "ps.discard(p)", "ps.freeName(p)"},
 }
 
 // build returns a folder of programs with the bug. The source tree is not touched.

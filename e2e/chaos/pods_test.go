@@ -35,11 +35,15 @@ type pod struct {
 
 // runPod returns nil if a reboot came between.
 func (w *world) runPod(network cri.NamespaceMode) *pod {
+	return w.runPodWith(&cri.NamespaceOption{Network: network, Pid: cri.NamespaceMode_CONTAINER})
+}
+
+func (w *world) runPodWith(namespaces *cri.NamespaceOption) *pod {
 	p := &pod{world: w, ctx: w.thisBoot(), name: w.newName("pod")}
 	p.config = &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: p.name, Namespace: "chaos", Uid: p.name}, LogDirectory: filepath.Join(w.DataDir, "logs", p.name),
 		Linux: &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{
-			NamespaceOptions: &cri.NamespaceOption{Network: network, Pid: cri.NamespaceMode_CONTAINER},
+			NamespaceOptions: namespaces,
 		}},
 	}
 	w.log(checker.Event{Kind: checker.Asked, Task: p.name, Plan: checker.Plan{Pod: true}})
@@ -81,13 +85,13 @@ type container struct {
 // create returns nil if a reboot came between, or the image was gone.
 func (p *pod) create(s script) *container {
 	c := &container{pod: p, name: p.newName("container")}
-	s.CRI, s.Copied = true, true
+	s.CRI = true
 	config := &cri.ContainerConfig{
 		Metadata: &cri.ContainerMetadata{Name: c.name}, Image: &cri.ImageSpec{Image: p.Busybox}, LogPath: c.name,
 		Command: s.argv(c.name, "/history"), Mounts: []*cri.Mount{{HostPath: p.history.Name(), ContainerPath: "/history"}},
 		Linux: &cri.LinuxContainerConfig{
 			Resources:       &cri.LinuxContainerResources{MemoryLimitInBytes: memoryMiB << 20},
-			SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: &cri.NamespaceOption{Pid: cri.NamespaceMode_CONTAINER}},
+			SecurityContext: &cri.LinuxContainerSecurityContext{NamespaceOptions: p.config.GetLinux().GetSecurityContext().GetNamespaceOptions()},
 		},
 	}
 	p.log(checker.Event{Kind: checker.Asked, Task: c.name, Plan: s.Plan})
@@ -147,11 +151,16 @@ func statusOfContainer(s *cri.ContainerStatus) checker.Status {
 
 func (c *container) readLog() {
 	text, _ := os.ReadFile(filepath.Join(c.config.GetLogDirectory(), c.name))
-	var output strings.Builder
+	streams := map[string]*strings.Builder{"stdout": {}, "stderr": {}}
 	for line := range strings.Lines(string(text)) {
-		if _, printed, ok := strings.Cut(line, " stdout F "); ok {
-			output.WriteString(printed)
+		switch fields := strings.SplitN(line, " ", 4); {
+		case len(fields) < 4 || streams[fields[1]] == nil:
+			streams["stdout"].WriteString("a torn line: " + line)
+		case fields[2] == "P":
+			streams[fields[1]].WriteString(strings.TrimSuffix(fields[3], "\n"))
+		default:
+			streams[fields[1]].WriteString(fields[3])
 		}
 	}
-	c.log(checker.Event{Kind: checker.Output, Task: c.name, Text: output.String()})
+	c.log(checker.Event{Kind: checker.Output, Task: c.name, Text: streams["stdout"].String(), Stderr: streams["stderr"].String()})
 }

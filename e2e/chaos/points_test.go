@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -26,10 +27,19 @@ func newPoints(t *testing.T, programs string) *points {
 
 // watch calls visit for each point, one at a time, while its program waits.
 func (p *points) watch(visit func(crashpoint.Point)) (stop func()) {
+	var turn sync.Mutex
+	return p.listen(func(point crashpoint.Point) {
+		turn.Lock()
+		defer turn.Unlock()
+		visit(point)
+	})
+}
+
+// listen is watch for many points at once.
+func (p *points) listen(visit func(crashpoint.Point)) (stop func()) {
 	listener, err := net.Listen("unix", p.socket)
 	require.NoError(p.t, err)
 	var visits sync.WaitGroup
-	var turn sync.Mutex
 	visits.Go(func() {
 		for {
 			conn, err := listener.Accept()
@@ -40,8 +50,6 @@ func (p *points) watch(visit func(crashpoint.Point)) (stop func()) {
 				defer conn.Close()
 				var point crashpoint.Point
 				if json.NewDecoder(conn).Decode(&point) == nil {
-					turn.Lock()
-					defer turn.Unlock()
 					visit(point)
 				}
 			})
@@ -53,13 +61,21 @@ func (p *points) watch(visit func(crashpoint.Point)) (stop func()) {
 	})
 }
 
-// trap holds a program at the first point that is wanted, until it is disarmed.
+// trap holds a program at the first point that is wanted, and all others at their next, until it is disarmed.
 func (p *points) trap(wanted func(crashpoint.Point) bool) (sprung <-chan crashpoint.Point, disarm func()) {
+	return catch(p.watch, wanted)
+}
+
+// hold is trap that lets all else go on.
+func (p *points) hold(wanted func(crashpoint.Point) bool) (sprung <-chan crashpoint.Point, disarm func()) {
+	return catch(p.listen, wanted)
+}
+
+func catch(listen func(func(crashpoint.Point)) func(), wanted func(crashpoint.Point) bool) (sprung <-chan crashpoint.Point, disarm func()) {
 	caught, release := make(chan crashpoint.Point, 1), make(chan struct{})
-	done := false
-	stop := p.watch(func(point crashpoint.Point) {
-		if !done && wanted(point) {
-			done = true
+	var done atomic.Bool
+	stop := listen(func(point crashpoint.Point) {
+		if !done.Load() && wanted(point) && !done.Swap(true) {
 			caught <- point
 			<-release
 		}

@@ -4,6 +4,7 @@ package chaos
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -18,7 +19,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/chaos/checker"
 )
@@ -34,7 +34,8 @@ var standing = []framework{{id: "default"}, {id: "new", aware: true}, {id: "old"
 func (w *world) register(f framework) bool {
 	spec := &pb.FrameworkSpec{Id: f.id}
 	if f.aware {
-		spec.Capabilities = []pb.Capability{pb.Capability_CAPABILITY_PARTITION_AWARE, pb.Capability_CAPABILITY_TASK_KILLING_STATE}
+		spec.Capabilities = []pb.Capability{pb.Capability_CAPABILITY_PARTITION_AWARE, pb.Capability_CAPABILITY_TASK_KILLING_STATE, pb.Capability_CAPABILITY_MULTI_ROLE}
+		spec.Roles = []string{"*", reservedRole}
 	}
 	_, err := insist(w.t.Context(), w, "", w.tasks.RegisterFramework, &pb.RegisterFrameworkRequest{Spec: spec})
 	return err == nil
@@ -42,17 +43,6 @@ func (w *world) register(f framework) bool {
 
 func (w *world) teardown(f framework) {
 	_, _ = insist(w.t.Context(), w, "", w.tasks.TeardownFramework, &pb.TeardownFrameworkRequest{FrameworkId: f.id}, codes.NotFound)
-}
-
-func statusOf(s *pb.Status) checker.Status {
-	status := checker.Status{
-		State: s.GetState(), Code: checker.NoCode, Signal: s.GetSignal().GetNumber(), OOM: s.GetReason() == pb.Reason_REASON_CONTAINER_LIMITATION_MEMORY,
-		NeverStarted: s.GetReason() == pb.Reason_REASON_CONTAINER_LAUNCH_FAILED || s.GetReason() == pb.Reason_REASON_TASK_KILLED_DURING_LAUNCH,
-	}
-	if s.ExitCode != nil {
-		status.Code = int(s.GetExitCode())
-	}
-	return status
 }
 
 // schedule takes a framework's updates. Now and then it hangs up before it has acknowledged one.
@@ -75,7 +65,7 @@ func (w *world) schedule(ctx context.Context, f framework) {
 
 func (w *world) take(ctx context.Context, u *pb.Update) error {
 	name, id := u.GetTaskId(), hex.EncodeToString(u.GetUuid())
-	w.log(checker.Event{Kind: checker.Update, Task: name, Incarnation: u.GetIncarnation(), UUID: id, Status: statusOf(u.GetStatus()), Text: u.GetStatus().GetMessage()})
+	w.log(checker.Event{Kind: checker.Update, Task: name, Incarnation: u.GetIncarnation(), UUID: id, Status: checker.StatusOf(u.GetStatus()), Text: u.GetStatus().GetMessage()})
 	if rand.IntN(200) == 0 {
 		return errors.New("the scheduler failed over")
 	}
@@ -94,12 +84,16 @@ type task struct {
 	image string
 	// extras are merged into its spec.
 	extras pb.TaskSpec
+	// executor is nil unless a custom one runs it. reservedSlots are those that it has of a reservation.
+	executor      *pb.TaskSpec
+	reservedSlots int
 	// view is nil unless the node has accepted it.
 	view *pb.Task
 }
 
 func (w *world) newTask(f framework, s script) *task {
 	s.Acknowledges, s.PartitionAware = f != standing[0], f.aware
+	s.Grace = cmp.Or(s.Grace, 30*time.Millisecond)
 	t := &task{world: w, script: s, name: w.newName("task"), framework: f}
 	w.log(checker.Event{Kind: checker.Asked, Task: t.name, Plan: s.Plan})
 	return t
@@ -110,9 +104,18 @@ func scalar(name string, value int) *pb.Resource {
 }
 
 func (t *task) spec() *pb.TaskSpec {
+	if t.executor != nil {
+		return t.assignedSpec()
+	}
 	spec := &pb.TaskSpec{
-		Id: t.name, Command: &pb.Command{Argv: t.argv(t.name, t.history.Name())}, Resources: []*pb.Resource{scalar("slots", t.Slots)},
-		KillPolicy: &pb.KillPolicy{GracePeriod: durationpb.New(30 * time.Millisecond)},
+		Id: t.name, Command: &pb.Command{Argv: t.argv(t.name, t.history.Name())}, Resources: []*pb.Resource{scalar("slots", t.Slots+t.reservedSlots)},
+		KillPolicy: &pb.KillPolicy{GracePeriod: durationpb.New(t.Grace)},
+	}
+	if t.Restarts > 0 {
+		spec.RestartPolicy = &pb.RestartPolicy{Mode: pb.RestartMode_RESTART_MODE_ON_FAILURE, MaxRetries: uint32(t.Restarts)}
+	}
+	if t.MaxTime > 0 {
+		spec.MaxCompletionTime = durationpb.New(t.MaxTime)
 	}
 	if t.Fate == checker.Overeats || t.Slots == 1 {
 		spec.Resources = append(spec.Resources, scalar("mem", memoryMiB))
@@ -133,19 +136,18 @@ func (t *task) see(view *pb.Task) {
 		t.mark(checker.Accepted, t.name)
 	}
 	t.view = view
-	t.log(checker.Event{Kind: checker.Seen, Task: t.name, Incarnation: view.GetIncarnation(), Status: statusOf(view.GetStatus()), Text: view.GetStatus().GetMessage()})
+	t.log(checker.Event{Kind: checker.Seen, Task: t.name, Incarnation: view.GetIncarnation(), Status: checker.StatusOf(view.GetStatus()), Text: view.GetStatus().GetMessage()})
 }
 
 var launchRefusals = []codes.Code{codes.ResourceExhausted, codes.FailedPrecondition, codes.NotFound}
 
-// launch reports whether the task was accepted. No token outlives a reboot, so
-// the call is not repeated across one.
+// launch reports whether the task was accepted. The call is repeated across a reboot too.
 func (t *task) launch(noWait bool) bool {
-	request := &pb.LaunchTaskRequest{FrameworkId: t.framework.id, Spec: t.spec(), NoWait: noWait}
+	request := &pb.LaunchTaskRequest{FrameworkId: t.framework.id, Spec: t.spec(), NoWait: noWait, Queue: t.Queued, Executor: t.executor}
 	if t.tokenLife > 0 {
-		request.Token = client.NewToken(t.tokenLife)
+		request.Token = t.newToken()
 	}
-	answer, err := insist(t.thisBoot(), t.world, t.name, t.tasks.LaunchTask, request, launchRefusals...)
+	answer, err := insist(t.t.Context(), t.world, t.name, t.tasks.LaunchTask, request, launchRefusals...)
 	if err == nil {
 		t.see(answer.GetTask())
 		return true
@@ -190,7 +192,7 @@ func (t *task) finish() {
 	answer, err := insist(ctx, t.world, t.name, t.tasks.WaitTask, &pb.WaitTaskRequest{Task: t.ref()}, codes.NotFound, codes.DataLoss)
 	if t.known(answer.GetTask(), err) && t.view.GetSandbox() != "" {
 		if output, err := insist(ctx, t.world, t.name, t.readLogs, &pb.ReadLogsRequest{Task: t.ref()}, codes.NotFound, codes.DataLoss); err == nil {
-			t.log(checker.Event{Kind: checker.Output, Task: t.name, Text: output})
+			t.log(checker.Event{Kind: checker.Output, Task: t.name, Text: output.stdout, Stderr: output.stderr})
 		}
 	}
 	if t.Acknowledges && t.await(ctx, t.drained) {
@@ -198,6 +200,7 @@ func (t *task) finish() {
 	}
 	if sandbox := t.view.GetSandbox(); sandbox != "" { // or they would fill the memory that stands for the disk
 		_ = os.RemoveAll(sandbox)
+		_ = os.RemoveAll(sandbox + ".log")
 	}
 }
 
@@ -211,19 +214,23 @@ func (t *task) drained() bool {
 	return status.Code(err) != codes.DeadlineExceeded
 }
 
-func (w *world) readLogs(ctx context.Context, request *pb.ReadLogsRequest, _ ...grpc.CallOption) (string, error) {
-	var output bytes.Buffer
+type output struct{ stdout, stderr string }
+
+func (w *world) readLogs(ctx context.Context, request *pb.ReadLogsRequest, _ ...grpc.CallOption) (output, error) {
+	var stdout, stderr bytes.Buffer
 	stream, err := w.tasks.ReadLogs(ctx, request)
 	for err == nil {
 		var chunk *pb.ReadLogsResponse
 		if chunk, err = stream.Recv(); chunk.GetStream() == pb.OutputStream_OUTPUT_STREAM_STDOUT {
-			output.Write(chunk.GetData())
+			stdout.Write(chunk.GetData())
+		} else {
+			stderr.Write(chunk.GetData())
 		}
 	}
 	if errors.Is(err, io.EOF) {
 		err = nil
 	}
-	return output.String(), err
+	return output{stdout.String(), stderr.String()}, err
 }
 
 func (w *world) slotsInUse() (used int) {

@@ -18,7 +18,7 @@ import (
 	"tasklet/e2e/podbed"
 	"tasklet/e2e/registry"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/launcher"
+	"tasklet/platform_linux/protocol/launchapi"
 	"tasklet/runtime/crashpoint"
 )
 
@@ -122,6 +122,10 @@ var scenes = []struct {
 		image := w.Registry.Push(name, registry.Image(w.t, v1.Config{}, podbed.Base(w.t), registry.Layer(w.t, []registry.File{registry.Text("name", name)})))
 		return func() { w.pull(image); w.removeImage(image) }
 	}},
+	{"volume", func(w *world) func() {
+		w.tokenLife = time.Second
+		return func() { w.useVolume(standing[0], "") }
+	}},
 	{"pod", podScene},
 }
 
@@ -143,7 +147,7 @@ func killThere(w *world, at place, resume func()) {
 	switch {
 	case at.Program != "taskletd": // the keeper, or its launcher
 		w.crash(checker.KillKeeper, at.String(), resume)
-	case w.keeper == 0: // the last is dead, and the next may not have its handles yet
+	case w.keeper == 0: // the last is dead, and the next may not have started yet
 		w.during(checker.KillBoth, "", func() { w.crash(checker.KillDaemon, at.String(), resume) })
 	default:
 		w.crash(checker.KillDaemon, at.String(), resume)
@@ -165,7 +169,7 @@ func (w *world) perform(set scene, wanted func(place) bool, strike blow) (reache
 	play, seen, at := set(w), visits{}, place{}
 	replacing := w.keeper == 0
 	sprung, disarm := w.points.trap(func(point crashpoint.Point) bool {
-		if replacing && (point.PID == former || point.Program == launcher.Name) {
+		if replacing && (point.PID == former || point.Program == launchapi.LauncherName) {
 			return false // it may be of the keeper that the scene kills
 		}
 		at = seen.next(point)

@@ -2,7 +2,7 @@
 
 // Package chaos puts a real node through traffic and faults, and has the checker
 // judge what came of it. It needs a test bed, and programs that were built with
-// crash points: see docs/reliability.md.
+// crash points: see docs/internals/reliability.md.
 package chaos
 
 import (
@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -26,11 +27,15 @@ import (
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/chaos/checker"
 	"tasklet/e2e/podbed"
+	"tasklet/e2e/relay"
 	"tasklet/e2e/testbed"
 )
+
+func TestMain(m *testing.M) { os.Exit(relay.Main(m)) }
 
 // slots is a resource of the node's that is scarce enough for launches to be refused.
 const slots = 12
@@ -55,8 +60,9 @@ type world struct {
 	// baseline is the first census.
 	baseline map[string]int
 
-	// booting guards boot, which ends with a reboot and takes the calls under way with it.
+	// booting guards bootID and boot, which ends with a reboot and takes the kubelet's calls with it.
 	booting  sync.RWMutex
+	bootID   string
 	boot     context.Context
 	powerOff context.CancelFunc
 	// background has the schedulers.
@@ -83,9 +89,15 @@ func newWorld(t *testing.T, programs string) *world {
 	}
 	var err error
 	w.history, err = os.OpenFile(filepath.Join(n.Dir, "history"), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o666)
+	if err == nil {
+		err = w.history.Chmod(0o666) // Every task appends to it, each as a user of its own.
+	}
 	require.NoError(t, err)
 
-	w.boot, w.powerOff = context.WithCancel(t.Context())
+	w.powerOn()
+	// The test bed has mounts of its own, so only its processes see this.
+	require.NoError(t, unix.Mount(w.bootIDFile(), kernelBootID, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { require.NoError(t, unix.Unmount(kernelBootID, unix.MNT_DETACH)) })
 	w.Start()
 	w.keeper = w.KeeperPID(t)
 	t.Cleanup(func() {
@@ -101,15 +113,37 @@ func newWorld(t *testing.T, programs string) *world {
 	return w
 }
 
+const kernelBootID = "/proc/sys/kernel/random/boot_id"
+
+func (w *world) bootIDFile() string { return filepath.Join(w.Dir, "boot_id") }
+
+// powerOn begins a boot with a new ID.
+func (w *world) powerOn() {
+	w.boot, w.powerOff = context.WithCancel(w.t.Context())
+	w.bootID = uuid.NewString()
+	require.NoError(w.t, os.WriteFile(w.bootIDFile(), []byte(w.bootID+"\n"), 0o644))
+}
+
+func (w *world) newToken() *pb.LaunchToken {
+	w.booting.RLock()
+	defer w.booting.RUnlock()
+	token := client.NewToken(w.tokenLife)
+	token.BootId = w.bootID
+	return token
+}
+
+// ociRuntime is the name of the one under test, by which the node tells runc from crun.
+func ociRuntime() string { return filepath.Base(podbed.OCIRuntime()) }
+
 // install gives the node programs of its own, and an OCI runtime and a plugin that can be made to hang.
 func (w *world) install(programs string) {
 	w.Bin = filepath.Join(w.Dir, "bin")
 	require.NoError(w.t, os.CopyFS(w.Bin, os.DirFS(programs)))
-	for name, original := range map[string]string{"runc": podbed.OCIRuntime(), "bridge": "/usr/lib/cni/bridge"} {
+	for name, original := range map[string]string{ociRuntime(): podbed.OCIRuntime(), "bridge": "/usr/lib/cni/bridge"} {
 		script := fmt.Sprintf("#!/bin/sh\nwhile [ -e $0.hangs ]; do sleep 0.05; done\nexec %s \"$@\"\n", original)
 		require.NoError(w.t, os.WriteFile(filepath.Join(w.Bin, name), []byte(script), 0o755))
 	}
-	w.Flags = append(w.Flags, "--oci-runtime", w.Bin+"/runc", "--cni-bin-dir", w.Bin+",/usr/lib/cni")
+	w.Flags = append(w.Flags, "--oci-runtime", filepath.Join(w.Bin, ociRuntime()), "--cni-bin-dir", w.Bin+",/usr/lib/cni")
 }
 
 func (w *world) newName(prefix string) string { return fmt.Sprint(prefix, w.names.Add(1)) }
@@ -176,7 +210,7 @@ func (w *world) keeperLog() string {
 // requireNoCrash fails if either program has died by itself.
 func (w *world) requireNoCrash() {
 	require.True(w.t, w.Running(), "the daemon exited by itself")
-	require.True(w.t, w.keeper == 0 || testbed.Alive(w.keeper), "the keeper exited by itself")
+	require.True(w.t, w.keeper == 0 || testbed.Alive(w.keeper), "the keeper %d exited by itself", w.keeper)
 }
 
 func (w *world) requireCleanLogs() {

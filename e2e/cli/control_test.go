@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -70,12 +71,26 @@ func TestExec(t *testing.T) {
 	n.refuses("usage: taskctl exec", "exec", "a", "--")
 	n.refuses("absent", "exec", "a", "absent")
 
-	session := n.begin("exec", "a", "--shell", "echo began; "+forever)
+	session := n.begin("exec", "a", "--shell", "echo began; "+n.gate("go")+"echo done; exit 6")
 	session.await("began")
-	n.Restart()
-	got := session.end()
-	require.Equal(t, result{"began\n", got.stderr, 1}, got, "it must not be run again")
-	require.Contains(t, got.stderr, "its result is unknown")
+	n.StopDaemon()
+	n.Start()
+	n.write("go", "")
+	require.Equal(t, result{"began\ndone\n", "", 6}, session.end())
+}
+
+func TestPipedInputOutlivesARestart(t *testing.T) {
+	n := newNode(t)
+	run := n.begin("run", "-i", "--shell", "read _; echo began; "+n.gate("go")+"wc -l")
+	go func() {
+		_, _ = io.WriteString(run.input, strings.Repeat("a line\n", 1_000_001))
+		_ = run.input.Close()
+	}()
+	run.await("began")
+	n.StopDaemon()
+	n.Start()
+	n.write("go", "")
+	require.Equal(t, result{"began\n1000000\n", "", 0}, run.end())
 }
 
 func TestInputAndOutputOutliveTheDaemon(t *testing.T) {
@@ -132,4 +147,13 @@ func TestLogsFromTheTailOrATime(t *testing.T) {
 	const meanwhile = "10\n11\n12\n13\n14\n15\n16\n17\n18\n19\n"
 	require.Equal(t, "5\n"+meanwhile, one.end().stdout)
 	require.Equal(t, meanwhile, none.end().stdout)
+}
+
+func TestSessionsReachATaskThatHasBeenRestarted(t *testing.T) {
+	n := newNode(t)
+	n.start("a", `[ -e failed ] || { touch failed; exit 1; }; echo again; cat; echo end`, "-i", "--restart", "on-failure")
+	n.until("again", "logs", "a")
+	require.Equal(t, "in\n", n.ok("exec", "a", "echo", "in"))
+	n.ok("cp", n.write("file", "text"), "a:.")
+	require.Equal(t, result{"two\nend\n", "", 0}, n.fed("two\n").taskctl("attach", "--close-stdin", "a"))
 }

@@ -29,6 +29,7 @@ func TestDescribeGivesTheCauseOfDeath(t *testing.T) {
 	}
 	if n.Driver != "none" {
 		deaths["hog"] = death{"exec dd if=/dev/zero of=/dev/null bs=64M count=1", []string{"--mem", "16"}, `more memory than its limit of 16MiB\.\n.*--mem`}
+		deaths["web"] = death{"echo 'httpd: bind: Permission denied' >&2; exit 1", nil, `Next: .*--cap-add NET_BIND_SERVICE`}
 	}
 	for id, d := range deaths {
 		n.taskctl(append(append([]string{"run", "--id", id, "--shell"}, d.flags...), d.script)...)

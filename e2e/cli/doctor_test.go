@@ -16,21 +16,21 @@ import (
 
 	"tasklet/e2e/testbed"
 	"tasklet/runtime"
-	"tasklet/runtime/finding"
+	"tasklet/runtime/hostreport"
 )
 
 // doctor returns the findings of each check as text. Without flags, it asks the daemon for them.
 func (n node) doctor(flags ...string) map[string]string {
 	n.t.Helper()
 	got := n.taskctl(append([]string{"doctor", "-o", "json", "--"}, flags...)...)
-	var findings []finding.Finding
+	var findings []hostreport.Finding
 	require.NoError(n.t, json.Unmarshal([]byte(got.stdout), &findings), got)
 	checks := map[string]string{}
 	for _, f := range findings {
-		require.Equal(n.t, f.Level != finding.OK, f.Remedy != "", f)
+		require.Equal(n.t, f.Level != hostreport.OK, f.Remedy != "", f)
 		checks[f.Check] += fmt.Sprintf("%s: %s; %s\n", f.Level, f.Detail, f.Remedy)
 	}
-	require.Equal(n.t, slices.ContainsFunc(findings, func(f finding.Finding) bool { return f.Level == finding.Failure }), got.code == 1, got)
+	require.Equal(n.t, slices.ContainsFunc(findings, func(f hostreport.Finding) bool { return f.Level == hostreport.Failure }), got.code == 1, got)
 	return checks
 }
 

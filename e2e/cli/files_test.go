@@ -21,7 +21,7 @@ func TestTheExamplesRun(t *testing.T) {
 	n.until(`"healthy": true`, "inspect", "heartbeat", "-o", "json")
 	n.ok("run", "--dry-run", "-f", example("container.yaml")) // e2e/containers runs it
 
-	all, err := filepath.Glob(example("*"))
+	all, err := filepath.Glob(example("*.*"))
 	require.NoError(t, err)
 	require.Len(t, all, 6, "run the new example here")
 }

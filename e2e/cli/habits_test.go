@@ -27,7 +27,7 @@ func TestAPrefixNeverMakesACommandActOnAChosenID(t *testing.T) {
 		n.refuses("did you mean web-2?", verb...)
 	}
 	n.refuses("2 tasks (abcdef000001, abcdef000002); give more", "kill", "abc")
-	n.refuses(`the framework "f" has one; name that with --framework`, "inspect", "job")
+	n.refuses(`the framework "f" has a task with that ID; name the framework with --framework`, "inspect", "job")
 	n.refuses("`taskctl ps -a` lists", "logs", "nothing")
 	n.refuses("empty", "kill", "")
 	require.Len(t, strings.Fields(n.ok("ps", "-q")), 7)

@@ -69,7 +69,8 @@ func (n *node) awaitHealthy(task *pb.Task) {
 
 func TestAGroupSharesANetworkWithAndWithoutImages(t *testing.T) {
 	n := newNode(t).start()
-	web, fetch := n.imageTask("web", "hostname >/www/index.html; exec httpd -f -h /www"), podbed.Tool("busybox")+" wget -qO- http://127.0.0.1/"
+	const fetch = "./busybox wget -qO- http://127.0.0.1/"
+	web := n.imageTask("web", "hostname >/www/index.html; exec httpd -f -h /www")
 	web.HealthCheck = soon(&pb.Check{Probe: &pb.Check_Http{Http: &pb.HttpProbe{Port: 80}}})
 	side := n.imageTask("side", "sleep 9999")
 	side.Command.User = "www-data"
@@ -89,6 +90,8 @@ func TestAGroupSharesANetworkWithAndWithoutImages(t *testing.T) {
 		require.Equal(t, tasks[0].GetAddresses(), task.GetAddresses())
 	}
 	require.Equal(t, "together\n", succeeds(t, exec.Command(podbed.Tool("busybox"), "wget", "-qO-", "http://10.88.0.1:18081/")))
+	// The tools may be in root's home, which the task's own user cannot enter.
+	succeeds(t, exec.Command("install", "-m", "755", podbed.Tool("busybox"), tasks[2].GetSandbox()))
 	require.Equal(t, "together\n", n.runIn(client.Ref(tasks[2]), fetch))
 	require.FileExists(t, tasks[2].GetSandbox()+"/pages/copy")
 
@@ -164,7 +167,7 @@ func TestAPullCountsAsAUse(t *testing.T) {
 }
 
 func TestOnlyUnusedImagesAreCollected(t *testing.T) {
-	n := newNode(t, "--gc-delay", "1h", "--gc-interval", "20ms").start()
+	n := newNode(t, "--gc-delay", "1h", "--gc-interval", "20ms").startWithoutKubelet()
 	unused := n.registry.Push("unused", registry.Image(t, v1.Config{}, registry.Layer(t, []registry.File{registry.Text("file", "text")})))
 	count := func() int { return len(podbed.Glob(n.DataDir + "/images/index/*.json")) }
 	age := func() {
@@ -173,7 +176,7 @@ func TestOnlyUnusedImagesAreCollected(t *testing.T) {
 		}
 	}
 	task := n.launchSpec(n.imageTask("a", "sleep 9999"))
-	n.pull(unused)
+	succeeds(t, n.taskctl("pull", unused))
 	n.KillDaemon()
 	age()
 	n.Start()

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,7 +28,7 @@ import (
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/kernel/cgroup"
 	"tasklet/runtime"
 )
 
@@ -140,7 +141,7 @@ func TestContainersOutliveTheKeeper(t *testing.T) {
 	}
 }
 
-func TestAnExitThatNobodySawIsUnknown(t *testing.T) {
+func TestAnExitThatNobodySawKeepsItsStatusIfTheKernelCan(t *testing.T) {
 	n := newNode(t).start()
 	g := n.newGate()
 	c := n.runPod(onHost).run(awaitGate+"exit 0", g.mount)
@@ -150,9 +151,13 @@ func TestAnExitThatNobodySawIsUnknown(t *testing.T) {
 	g.open(t)
 	testbed.Eventually(t, "it is reaped", func() bool { return unix.Kill(pid, 0) != nil })
 	n.restart()
-	end := c.awaitExit()
-	require.Equal(t, "ExitStatusUnknown", end.GetReason())
-	require.EqualValues(t, 255, end.GetExitCode())
+	if end := c.awaitExit(); testbed.StatusOutlivesParent() {
+		require.Equal(t, "Completed", end.GetReason())
+		require.Zero(t, end.GetExitCode())
+	} else {
+		require.Equal(t, "ExitStatusUnknown", end.GetReason())
+		require.EqualValues(t, 255, end.GetExitCode())
+	}
 }
 
 // freezable is a container that can be frozen as runc does, with systemd on cgroup v1, while it sets its limits.
@@ -160,7 +165,8 @@ func freezable(t *testing.T) (c container, state string, freeze func()) {
 	if !cgroup.Mounted("freezer") {
 		t.Skip("needs the freezer of cgroup v1")
 	}
-	c = newNode(t).start().runPod(onHost).run("exec sleep 3600")
+	c = newNode(t).start().runPod(onHost).run("echo ready; exec sleep 3600")
+	c.awaitLog("ready") // runc's init has threads, and can never be frozen while it executes the command.
 	own := c.cgroup("freezer")
 	require.Contains(t, own, c.id)
 	state = filepath.Join("/sys/fs/cgroup/freezer", own, "freezer.state")
@@ -298,6 +304,7 @@ func (n *node) slowNetwork() gate {
 	g := n.newGate()
 	write(n.t, n.Dir+"/plugins/bridge", fmt.Sprintf(`#!/bin/sh
 if [ $CNI_COMMAND = ADD ]; then echo >>%[1]s/adds; until [ -e %[1]s/open ]; do sleep 0.02; done; fi
+if [ $CNI_COMMAND = DEL ] && [ ! -e %[1]s/did-ADD ]; then touch %[1]s/early-DEL; fi
 /usr/lib/cni/bridge >%[1]s/$$; status=$?; touch %[1]s/did-$CNI_COMMAND; cat %[1]s/$$; exit $status
 `, g))
 	n.Flags = append(n.Flags, "--cni-bin-dir", n.Dir+"/plugins, /usr/lib/cni")
@@ -347,11 +354,15 @@ func TestAPluginThatOutlivesTheDaemonLeaksNoAddress(t *testing.T) {
 	awaitFile(t, string(g)+"/adds")
 	n.restart()
 	require.Empty(t, n.listPods())
-	time.Sleep(500 * time.Millisecond) // in which a DEL must not run
+	testbed.Eventually(t, "the daemon waits for the lock on the network's directory", func() bool {
+		require.NoFileExists(t, string(g)+"/early-DEL")
+		return slices.ContainsFunc(testbed.OpenFiles(n.DaemonPID()), func(path string) bool { return filepath.Base(filepath.Dir(path)) == "networks" })
+	})
 	require.NoFileExists(t, string(g)+"/did-DEL")
 	g.open(t)
 	awaitFile(t, string(g)+"/did-ADD")
 	n.awaitClean()
+	require.NoFileExists(t, string(g)+"/early-DEL")
 }
 
 func TestAHungRuntimeCanBeStopped(t *testing.T) {
@@ -381,11 +392,15 @@ func TestLeftoversOfARebootAreSwept(t *testing.T) {
 	n := newNode(t).start()
 	c := n.runPod().run("echo data >/file; echo ready; exec sleep 9999")
 	c.awaitLog("ready")
+	awaitFile(t, n.DataDir+"/cri/"+c.id+".json")
+	awaitFile(t, n.DataDir+"/cri/"+n.listPods()[0].GetId()+".json")
 	n.PowerOff()
 	require.NotEmpty(t, glob(n.Dir+"/leases/test/10.*"))
 	require.NoError(t, os.RemoveAll(n.Dir+"/cni"), "the lease must be undone with the network that made it")
 	n.restart()
-	require.Empty(t, n.listPods())
+	require.Equal(t, cri.PodSandboxState_SANDBOX_NOTREADY, n.listPods()[0].GetState())
+	require.Equal(t, "ExitStatusUnknown", c.status().GetReason())
+	require.Equal(t, "ready\n", c.log())
 	n.awaitClean()
 	require.Equal(t, "hi\n", n.runPod(onHost).output("echo hi"), "the image is still there")
 }

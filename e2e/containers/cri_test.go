@@ -22,8 +22,7 @@ import (
 	"tasklet/e2e/podbed"
 	"tasklet/e2e/registry"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/oci"
+	"tasklet/platform_linux/kernel/cgroup"
 )
 
 func security(change func(*cri.LinuxContainerSecurityContext)) edit {
@@ -44,8 +43,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 	n := newNode(t).start()
 	type podConfig = cri.PodSandboxConfig
 	for cause, change := range map[string]func(*podConfig){
-		"user namespaces":         func(p *podConfig) { p.Linux.SecurityContext.NamespaceOptions.UsernsOptions = &cri.UserNamespace{} },
-		"SELinux":                 func(p *podConfig) { p.Linux.SecurityContext.SelinuxOptions = &cri.SELinuxOption{Level: "s0:c1"} },
+		"exactly one range":       func(p *podConfig) { p.Linux.SecurityContext.NamespaceOptions.UsernsOptions = &cri.UserNamespace{} },
 		`"vm.swappiness" would`:   func(p *podConfig) { p.Linux.Sysctls = map[string]string{"vm.swappiness": "1"} },
 		`"net/../vm/swappiness"`:  func(p *podConfig) { p.Linux.Sysctls = map[string]string{"net/../vm/swappiness": "1"} },
 		`"net.core.somaxconn" wo`: func(p *podConfig) { onHost(p); p.Linux.Sysctls = map[string]string{"net.core.somaxconn": "9"} },
@@ -75,7 +73,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 		"CDI":              func(c *config) { c.CDIDevices = []*cri.CDIDevice{{Name: "vendor.example/gpu=0"}} },
 		"leaves the pod's": func(c *config) { c.LogPath = "../../escape.log" },
 		"UTF-8":            func(c *config) { c.Envs = []*cri.KeyValue{{Key: "A", Value: []byte{0xff}}} },
-		"ID-mapped": func(c *config) {
+		"one range of users": func(c *config) {
 			c.Mounts = []*cri.Mount{{HostPath: "/tmp", ContainerPath: "/a", UidMappings: []*cri.IDMapping{{}}}}
 		},
 		"mount option": func(c *config) {
@@ -96,7 +94,7 @@ func TestWhatCannotBeHonouredIsRefused(t *testing.T) {
 			s.Seccomp = &cri.SecurityProfile{ProfileType: cri.SecurityProfile_Localhost, LocalhostRef: write(t, n.Dir+"/empty.json", "\ufeff{}\r\n")}
 		}),
 	}
-	if !oci.ThisHost().Unified {
+	if !cgroup.Top().Unified {
 		refused["cgroup v2"] = func(c *config) { c.Linux.Resources.Unified = map[string]string{"memory.high": "1000000"} }
 	}
 	for cause, change := range refused {
@@ -127,11 +125,12 @@ func TestSharedPIDNamespaces(t *testing.T) {
 	first := p.run("exec sleep 8888", shared)
 	n.restart()
 	const untilAnOrphanIsReaped = "orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.02; done; "
-	seen := p.output(untilAnOrphanIsReaped+"kill -TERM 1; kill -QUIT 1; sleep 0.3; ps -o args; ls /proc/1/root; grep CapBnd /proc/1/status", shared)
+	seen := p.output(untilAnOrphanIsReaped+"kill -TERM 1; kill -QUIT 1; sleep 0.3; ps -o args; ls /proc/1/root; grep -e CapBnd -e Seccomp: /proc/1/status", shared)
 	require.Contains(t, seen, "sleep 8888")
 	require.NotContains(t, seen, "sleep 7777")
 	require.NotContains(t, seen, "\nusr\n", "the init must not lead to the host's files")
 	require.Contains(t, seen, "CapBnd:\t0000000000000000")
+	require.Contains(t, seen, "Seccomp:\t2")
 	require.Contains(t, p.output("ps", security(func(s *cri.LinuxContainerSecurityContext) {
 		s.NamespaceOptions = &cri.NamespaceOption{Pid: cri.NamespaceMode_TARGET, TargetId: alone.id}
 	})), "sleep 7777")
@@ -309,9 +308,9 @@ func TestEventsAndStreamedLists(t *testing.T) {
 
 func TestContainersShowInTheTaskAPI(t *testing.T) {
 	n := newNode(t).start()
-	c := n.runPod(onHost).run("exec sleep 9999")
+	c := n.runPod(onHost).run("echo ready; exec sleep 9999")
 	require.Regexp(t, c.id+` +cri +TASK_RUNNING`, succeeds(t, n.taskctl("ps")))
-	require.Contains(t, fails(t, n.taskctl("logs", "--framework", "cri", c.id)), "crictl logs")
+	testbed.Eventually(t, "the container's log", func() bool { return succeeds(t, n.taskctl("logs", "--framework", "cri", c.id)) == "ready\n" })
 	_, err := n.TeardownFramework(n.Ctx, &pb.TeardownFrameworkRequest{FrameworkId: "cri"})
 	require.Error(t, err)
 	succeeds(t, n.taskctl("kill", "--framework", "cri", "--grace", "0", c.id))

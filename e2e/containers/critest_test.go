@@ -25,12 +25,13 @@ const pinnedSpec = "public image with digest should be pulled and removed"
 
 // TestCritest runs Kubernetes's validation suite, or the specs that TASKLET_TEST_FOCUS matches.
 func TestCritest(t *testing.T) {
-	const leastPassed = 107 // what containerd 2.4.2 passes here
-	n := newNode(t).start()
+	const leastPassed = 119 // what containerd 2.4.2 passes here
+	const nriSocket = "/run/nri/nri.sock"
+	n := newNode(t, "--nri-socket", nriSocket).start()
 	pushStandIns(t, n.registry)
 	report, focus := filepath.Join(n.Dir, "report.json"), os.Getenv("TASKLET_TEST_FOCUS")
 	critest := exec.Command(tool("critest"), "--runtime-endpoint", "unix://"+n.Socket, "--image-endpoint", "unix://"+n.Socket,
-		"--ginkgo.no-color", "--ginkgo.seed", "1", "--ginkgo.json-report", report, "--ginkgo.focus", focus)
+		"--nri-socket", nriSocket, "--ginkgo.no-color", "--ginkgo.seed", "1", "--ginkgo.json-report", report, "--ginkgo.focus", focus)
 	output, _ := critest.CombinedOutput()
 
 	var suites []struct {

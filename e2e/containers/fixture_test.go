@@ -24,7 +24,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/registry"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/kernel/cgroup"
 	"tasklet/runtime"
 )
 
@@ -121,9 +121,7 @@ func TestMakeFixture(t *testing.T) {
 		_, err := n.Records().Get(runtime.ID(past.GetIncarnation()), "header")
 		return err != nil
 	})
-	keeper := n.KeeperPID(t)
-	n.KillDaemon()
-	testbed.Kill(t, keeper)
+	n.KillBoth()
 	testbed.Kill(t, int(lost.GetPid()))
 
 	n.Flags = nil

@@ -58,7 +58,11 @@ func (n *node) awaitLayers(count int) {
 }
 
 func marked(t testing.TB, text string) v1.Image {
-	return registry.Image(t, v1.Config{}, base(t), registry.Layer(t, []registry.File{registry.Text("marker", text)}))
+	return registry.Image(t, v1.Config{}, base(t), marker(t, text))
+}
+
+func marker(t testing.TB, text string) v1.Layer {
+	return registry.Layer(t, []registry.File{registry.Text("marker", text)})
 }
 
 func digestOf(t testing.TB, content interface{ Digest() (v1.Hash, error) }) string {
@@ -79,14 +83,18 @@ func TestLayersStack(t *testing.T) {
 			registry.Text("replaced/.wh..wh..opq", ""), registry.Text("replaced/new", "2"), registry.Text("tmp/no-entry-for-the-folder", "2"),
 		}, tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)),
 	}
-	for i := len(layers); i < 128; i++ {
+	for i := len(layers); i < 500; i++ {
 		layers = append(layers, registry.Layer(t, []registry.File{registry.Text("top", strconv.Itoa(i+1))}))
 	}
 	image := n.registry.Push("tall", registry.Image(t, v1.Config{}, layers...))
 	n.pull(image)
-	require.Equal(t, "data/hard data/kept data/new replaced/new 1777 128\n",
+	require.Equal(t, "data/hard data/kept data/new replaced/new 1777 500\n",
 		n.runPod(onHost).output("echo data/* replaced/* $(stat -c %a /tmp) $(cat top)", fromImage(image)))
-	require.ErrorContains(t, n.tryPull(n.registry.Push("taller", registry.Image(t, v1.Config{}, append(layers, layers[1])...)), nil), "limit of 128")
+	c := n.runPod(onHost).run("exec sleep 9999", fromImage(image))
+	succeeds(t, n.taskctl("rmi", image))
+	require.Equal(t, 500, n.layers(), "the mount keeps them")
+	require.Equal(t, "1", c.sh("cat data/kept"))
+	require.ErrorContains(t, n.tryPull(n.registry.Push("taller", registry.Image(t, v1.Config{}, append(layers, layers[1])...)), nil), "limit of 500")
 }
 
 func TestNoLayerWritesOutsideItsFolder(t *testing.T) {
@@ -146,6 +154,7 @@ func TestDamagedDownloadsAreRefused(t *testing.T) {
 				next.ServeHTTP(w, r)
 				return
 			}
+			r.Header.Del("Range")
 			recorded := httptest.NewRecorder()
 			next.ServeHTTP(recorded, r)
 			answer(w, r, recorded.Body.Bytes())
@@ -161,14 +170,14 @@ func TestDamagedDownloadsAreRefused(t *testing.T) {
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 	})
-	require.ErrorContains(t, n.tryPull(image, nil), "less than a byte a second for 2s")
+	require.ErrorContains(t, n.tryPull(image, nil), "bytes in 2s; try again, or raise the node's --pull-stall-timeout")
 
 	// A layer must not get the name of another's content.
 	n.registry.Intercept(nil)
 	n.registry.Push("liar", registry.Image(t, v1.Config{}, base(t), liar{evil, good}))
 	require.ErrorContains(t, n.tryPull(n.registry.Host+"/liar", nil), "its content is not")
 	require.Nil(t, n.image(image))
-	n.awaitLayers(1)
+	n.awaitLayers(2) // The empty layer is kept for the next pull.
 
 	onLayer(func(w http.ResponseWriter, _ *http.Request, body []byte) { // slower in all than the timeout
 		for i := range 10 {
@@ -264,10 +273,13 @@ func TestMirrors(t *testing.T) {
 	image := origin.Push("app", marked(t, "origin"))
 	mirror.Push("app", marked(t, "mirror"))
 	broken.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { w.WriteHeader(http.StatusNotFound) })
+	path := filepath.Join(dir, origin.Host, "hosts.toml")
+	require.ErrorContains(t, n.tryPull(image, nil), fmt.Sprintf("write server = \"http://%s\" in %s", origin.Host, path))
+	server := fmt.Sprintf("server = \"http://%s\"\n", origin.Host)
+	write(t, path, server)
 	direct := n.pull(image)
 
-	path := filepath.Join(dir, origin.Host, "hosts.toml")
-	clean := fmt.Sprintf("# mirrors\n[host.\"http://%s\"]\n\n[host.\"http://%s\"]\n", broken.Host, mirror.Host)
+	clean := server + fmt.Sprintf("# mirrors\n[host.\"http://%s\"]\n\n[host.\"http://%s\"]\n", broken.Host, mirror.Host)
 	for _, text := range []string{clean, "\ufeff" + strings.ReplaceAll(clean, "\n", " \r\n")} {
 		write(t, path, text)
 		require.NotEqual(t, direct, n.pull(image))
@@ -393,7 +405,7 @@ func holdLayers(t *testing.T, r *registry.Registry, layers []v1.Layer, steps <-c
 	})
 }
 
-func TestAKilledPullLeavesNothing(t *testing.T) {
+func TestAKilledPullKeepsItsLayersUntilTheyAreCollected(t *testing.T) {
 	n := newNode(t)
 	n.Start().Plain()
 	layers := []v1.Layer{base(t), registry.Layer(t, nil)}
@@ -405,7 +417,13 @@ func TestAKilledPullLeavesNothing(t *testing.T) {
 	testbed.Eventually(t, "a layer is stored", func() bool { return n.layers() == 1 })
 	n.restart()
 	require.Nil(t, n.image(image))
+	n.awaitLayers(1)
+	n.Flags = append(n.Flags, "--gc-delay", "1ms", "--gc-interval", "100ms")
+	n.restart()
 	n.awaitLayers(0)
+	require.Empty(t, glob(n.DataDir+"/images/partial/*"))
+	n.Flags = n.Flags[:len(n.Flags)-4]
+	n.restart()
 	steps <- struct{}{}
 	n.pull(image)
 

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package containers tests images, CRI and tasks in containers. It changes the
-// network, so it runs only in a test bed: see docs/testing.md.
+// network, so it runs only in a test bed: see docs/internals/testing.md.
 package containers
 
 import (
@@ -63,6 +63,14 @@ func (n *node) start() *node {
 	n.t.Helper()
 	n.Start()
 	n.pull(n.busybox)
+	return n
+}
+
+// startWithoutKubelet is start with a pull through the Task API, so that the image can be collected.
+func (n *node) startWithoutKubelet() *node {
+	n.t.Helper()
+	n.Start()
+	succeeds(n.t, n.taskctl("pull", n.busybox))
 	return n
 }
 

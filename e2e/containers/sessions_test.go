@@ -110,6 +110,40 @@ func TestInputEndsOnlyWithStdinOnce(t *testing.T) {
 	require.Equal(t, cri.ContainerState_CONTAINER_RUNNING, open.status().GetState())
 }
 
+func TestAnAttachedClientThatIsCutOffIsTold(t *testing.T) {
+	n := newNode(t).start()
+	g := n.newGate()
+	// The flood is more than all the buffers on the way hold.
+	c := n.runPod(onHost).run("until [ -e /gate/open ]; do echo waiting; sleep 0.02; done; head -c 32000000 /dev/zero", g.mount)
+	var complaint strings.Builder
+	client := n.crictl("attach", c.id)
+	client.Stderr = &complaint
+	output, err := client.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, client.Start())
+	_, err = output.Read(make([]byte, 1))
+	require.NoError(t, err)
+	g.open(t)
+	c.awaitExit()
+	count, err := io.Copy(io.Discard, output)
+	require.NoError(t, err)
+	require.Less(t, count, int64(32_000_000))
+	require.Error(t, client.Wait())
+	require.Contains(t, complaint.String(), "the output was cut off")
+}
+
+func TestAClientThatAttachesAgainToAContainerIsTold(t *testing.T) {
+	n := newNode(t).start()
+	g := n.newGate()
+	c := n.runPod(onHost).run("until [ -e /gate/open ]; do echo waiting; sleep 0.02; done", g.mount)
+	client := begin(t, n.taskctl("attach", c.id), false)
+	client.await("waiting")
+	n.restart()
+	client.await("some output may be missing: the daemon was away")
+	g.open(t)
+	require.EqualError(t, client.command.Wait(), "exit status 1")
+}
+
 func TestClientsThatLeaveASilentContainerLeaveNothing(t *testing.T) {
 	n := newNode(t).start()
 	c := n.runPod(onHost).run("exec sleep 9999", withStdin)
@@ -127,7 +161,6 @@ func TestClientsThatLeaveASilentContainerLeaveNothing(t *testing.T) {
 }
 
 func TestExecSyncLeavesNoProcess(t *testing.T) {
-	const family = "sleep 1001 & setsid sleep 1002 & (sleep 1003 &); touch /tmp/began; sleep 1004"
 	const count = "ps | grep -c 'sleep 100[0-9]$' || :"
 	n := newNode(t).start()
 	c := n.runPod(onHost).run("sleep 9999 & exec sleep 9998")
@@ -135,7 +168,7 @@ func TestExecSyncLeavesNoProcess(t *testing.T) {
 	require.Equal(t, codes.DeadlineExceeded, status.Code(err))
 	require.Equal(t, "0\n", c.sh(count))
 
-	// If the daemon dies first, the next one does the killing.
+	// If the daemon dies first, the command is killed all the same.
 	c.sh("rm -f /tmp/began")
 	go func() {
 		_, _ = n.ExecSync(n.Ctx, &cri.ExecSyncRequest{ContainerId: c.id, Cmd: []string{"sh", "-c", family}, Timeout: 1000}, grpc.WaitForReady(false))
@@ -143,7 +176,7 @@ func TestExecSyncLeavesNoProcess(t *testing.T) {
 	c.sh("until [ -e /tmp/began ]; do sleep 0.02; done")
 	require.NotEqual(t, "0\n", c.sh(count))
 	n.restart()
-	require.Equal(t, "0\n", c.sh(count))
+	c.awaitFamily("0")
 	require.Equal(t, "2\n", c.sh("ps | grep -c 'sleep 999[89]$'"), "the container's own processes are spared")
 }
 
@@ -167,6 +200,7 @@ func TestExecSyncResults(t *testing.T) {
 	answer, err = run("sh", "-c", "head -c 20000000 /dev/zero; head -c 20000000 /dev/zero >&2")
 	require.NoError(t, err, "the answer must fit the kubelet's limit")
 	require.Len(t, answer.GetStdout(), 8<<20-1024)
+	require.Regexp(t, `the last 11612416 bytes of stdout were dropped.*\n\n.*the last 11612416 bytes of stderr were dropped`, string(answer.GetStderr()[8<<20-1024:]))
 }
 
 func TestLogsAsCrictlReadsThem(t *testing.T) {

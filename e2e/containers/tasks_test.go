@@ -49,7 +49,7 @@ func TestTasksRunFromImages(t *testing.T) {
 	require.Equal(t, "data\n", run("-v", shared+":/ro:RO", "-v", shared+":/rw", "--shell", "cat /ro/in; ! touch /ro/x 2>/dev/null && touch /rw/out"))
 	require.FileExists(t, shared+"/out")
 	require.Contains(t, fails(t, n.taskctl("run", "--image", image, "-v", shared+"/absent:/a")), "make it first")
-	require.Contains(t, fails(t, n.taskctl("run", "-v", shared+":/a", "true")), "--volume needs --image")
+	require.Contains(t, fails(t, n.taskctl("run", "-v", shared+":/a", "true")), "only with an image")
 	require.Contains(t, fails(t, n.taskctl("run", "--image", "absent")), "check the name")
 
 	fails(t, n.taskctl("run", "--id", "greedy", "--image", image, "--mem", "32Mi", "--shell", "sleep 0.3; dd if=/dev/zero of=/dev/null bs=200M count=1; sleep 9999"))

@@ -52,7 +52,11 @@ func TestAPrincipalControlsOnlyItsOwnFrameworks(t *testing.T) {
 	n, f := c.nodes[0], newFramework(t, "").subscribe(as("alice", "wonderland"))
 	f.start(n, "job", forever)
 	for _, stranger := range []scheduler.Master{as("", ""), as("alice", ""), as("alice", "builder"), as("carol", "wonderland")} {
-		requireRefused(t, try(stranger, ""), http.StatusUnauthorized, "basic authentication")
+		words := "the principal or its secret is wrong"
+		if stranger.Principal == "" {
+			words = "basic authentication"
+		}
+		requireRefused(t, try(stranger, ""), http.StatusUnauthorized, words)
 		for path, public := range map[string]bool{"/master/state": false, "/health": true, "/version": true} {
 			code, body := get(path, stranger)
 			require.Equal(t, public && stranger.Principal == "", code == http.StatusOK, path)
@@ -89,6 +93,7 @@ func TestFlagsAreChecked(t *testing.T) {
 		"at least one --node":         {"--no-auth"},
 		"given twice":                 {"--no-auth", "--node", socket, "--node", socket},
 		"cannot read the credentials": {"--node", socket, "--credentials", filepath.Join(dir, "absent")},
+		"cannot read the policy":      {"--node", socket, "--no-auth", "--policy", filepath.Join(dir, "absent")},
 		"needs a client certificate":  {"--no-auth", "--node", "tcp://127.0.0.1:0", "--node-tls-dir="},
 	} {
 		output, err := exec.CommandContext(t.Context(), filepath.Join(testbed.Bin, "tasklet-mesos"), append([]string{"--listen", "127.0.0.1:0"}, args...)...).CombinedOutput()

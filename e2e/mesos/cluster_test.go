@@ -18,10 +18,11 @@ import (
 
 	"tasklet/api/mesos/scheduler"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/e2e/relay"
 	"tasklet/e2e/testbed"
 )
 
-func TestMain(m *testing.M) { os.Exit(testbed.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(relay.Main(m)) }
 
 const nodeResources = "cpus:4;mem:1024;disk:1024;ports:[31000-31009]"
 
@@ -170,6 +171,6 @@ func certs(t *testing.T, args ...string) string {
 func (c *cluster) logged(text string) bool { return strings.Contains(c.Log(), text) }
 
 // shimFor is a cluster of one node that has been set up in some other way.
-func shimFor(t *testing.T, n *node) *cluster {
-	return &cluster{testbed.NewShim(t, "--no-auth", "--node", n.Socket).Start(), []*node{n}, t}
+func shimFor(t *testing.T, n *node, flags ...string) *cluster {
+	return &cluster{testbed.NewShim(t, append(flags, "--no-auth", "--node", n.Socket)...).Start(), []*node{n}, t}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -21,7 +22,8 @@ import (
 func newImageCluster(t *testing.T) (*podbed.Node, *node, *framework) {
 	bed := podbed.New(t)
 	n := started(t, bed.Node)
-	return bed, n, shimFor(t, n).subscribe("")
+	policy := fmt.Sprintf("[anonymous]\nread-only-paths = [%q]\nwritable-paths = [%q]\n", n.Dir+"/given", n.Dir+"/writable")
+	return bed, n, shimFor(t, n, "--policy", testbed.PolicyFile(t, policy)).subscribe("")
 }
 
 // requireServes fetches busybox's page from the address in a status.
@@ -48,7 +50,7 @@ func TestImages(t *testing.T) {
 		{"cat /var/www/index.html", docker, "hello\n"},
 		{"", docker + `command {shell: false}`, "entry default\n"},
 		{"", docker + `command {shell: false arguments: "given"}`, "entry given\n"},
-		{"echo", docker + `command {shell: false arguments: ["a", "b"]}`, "a b\n"},
+		{"echo", docker + `command {shell: false arguments: ["a", "b"]}`, "entry echo a b\n"},
 		{"echo", unified + `command {shell: false arguments: ["echo", "b"]}`, "b\n"},
 		{"cat /in; ! touch /in", `container {type: DOCKER docker {image: "` + echo + `"} volumes {host_path: "` + n.Dir + `/given" container_path: "/in" mode: RO}}`, "from the host\n"},
 	} {
@@ -62,9 +64,28 @@ func TestImages(t *testing.T) {
 	require.Equal(t, mesos.TaskStatus_REASON_CONTAINER_LAUNCH_FAILED, f.await("absent", failed).GetReason())
 
 	f.launch(n, task(n, "web", "exec httpd -f -h /var/www",
-		`container {type: DOCKER docker {image: "`+echo+`" network: BRIDGE port_mappings {host_port: 31000 container_port: 80}}}`))
+		`container {type: DOCKER docker {image: "`+echo+`" network: BRIDGE port_mappings {host_port: 31000 container_port: 80}}}
+		resources {name: "ports" type: RANGES ranges {range {begin: 31000 end: 31000}}}`))
 	requireServes(t, f.await("web", running))
 	require.Contains(t, run(t, "iptables", "-t", "nat", "-S"), "--dport 31000")
+}
+
+func TestAnImagesConfigOpensItsRegistryForOneFramework(t *testing.T) {
+	bed, n, f := newImageCluster(t)
+	bed.Registry.Intercept(registry.RequireLogin("me", "canary"))
+	image := func(config string) string {
+		return `container {type: MESOS mesos {image {type: DOCKER docker {name: "` + bed.Busybox + `" ` + config + `}}}}`
+	}
+	login := fmt.Sprintf(`{"auths": {%q: {"username": "me", "password": "canary"}}}`, bed.Registry.Host)
+	require.Equal(t, "ran\n", f.output(n, "with", "echo ran", image(fmt.Sprintf(`config {value {data: %q}}`, login))))
+	require.Equal(t, "ran\n", f.output(n, "again", "echo ran", image("")))
+
+	f.launch(n, task(n, "reference", "true", image("config {}")))
+	require.Contains(t, f.await("reference", invalid).GetMessage(), "secret by reference")
+	taskctl := exec.Command(bed.Bin+"/taskctl", "--endpoint", bed.Socket, "run", "--image", bed.Busybox, "true")
+	output, _ := taskctl.CombinedOutput()
+	require.Contains(t, string(output), "pull access denied")
+	require.NotContains(t, bed.Log(), "canary")
 }
 
 func TestAGroupOfImagesSharesANetwork(t *testing.T) {

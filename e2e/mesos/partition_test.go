@@ -16,7 +16,7 @@ import (
 	mesos "tasklet/api/mesos/v1"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
+	"tasklet/platform_linux/kernel/cgroup"
 	"tasklet/server/mesos/translate"
 	"tasklet/server/resources"
 )
@@ -145,6 +145,7 @@ func TestMESOS7487(t *testing.T) {
 	orphan, keeper := int(parted.task(f, "orphan").GetPid()), parted.KeeperPID(t)
 	parted.KillDaemon()
 	testbed.Kill(t, keeper)
+	parted.LosePins(t)
 	testbed.Kill(t, orphan)
 	testbed.Eventually(t, "its status is lost", func() bool { _, err := os.Stat(fmt.Sprint("/proc/", orphan)); return err != nil })
 	parted.Start()

@@ -24,7 +24,7 @@ func TestATaskRunsInBothEncodings(t *testing.T) {
 		master.Encoding = encoding
 		f := newFramework(t, `role: "web"`).subscribe(master)
 		offer := f.awaitOffered(n, 4)[0]
-		require.Equal(t, "web", offer.GetAllocationInfo().GetRole())
+		require.Nil(t, offer.GetResources()[0].GetAllocationInfo(), "it has only one role")
 		require.Equal(t, "127.0.0.1", offer.GetUrl().GetAddress().GetIp())
 		require.InDelta(t, 1024, offer.Scalar("mem"), 0)
 		require.Len(t, offer.GetAttributes(), 2)
@@ -130,15 +130,15 @@ func TestWhatCannotRunIsAnError(t *testing.T) {
 	c := newCluster(t, 1)
 	n, f := c.nodes[0], c.subscribe(aware)
 	for more, want := range map[string]string{
-		`executor {executor_id {value: "e"} command {value: "./executor"}}`:              "custom executor is not supported",
-		`resources {name: "disk" type: SCALAR scalar {value: 1} role: "web"}`:            "reservation is not supported",
-		`resources {name: "disk" type: SCALAR scalar {value: 1} disk {}}`:                "persistent volume is not supported",
-		`resources {name: "cpus" type: SCALAR scalar {value: 3.001}}`:                    "asks for cpus 4.001",
-		`resources {name: "ports" type: RANGES ranges {range {begin: 80 end: 80}}}`:      "asks for ports [80-80]",
-		`agent_id {value: "elsewhere"}`:                                                  "another agent",
-		`command {environment {variables {name: "A=B" value: ""}}}`:                      "invalid environment variable name",
-		`command {value: "echo \xff"}`:                                                   "not UTF-8",
-		`container {type: DOCKER docker {image: "registry.invalid/a" privileged: true}}`: "privileged container is not supported",
+		`executor {executor_id {value: "e"} command {value: "./executor"}}`:                                   "either a command or an executor",
+		`resources {name: "disk" type: SCALAR scalar {value: 1} role: "web"}`:                                 "reservation is not supported",
+		`resources {name: "disk" type: SCALAR scalar {value: 1} disk {persistence {id: "v"}}}`:                "must be made of reserved disk",
+		`resources {name: "cpus" type: SCALAR scalar {value: 3.001}}`:                                         "asks for cpus 4.001",
+		`resources {name: "ports" type: RANGES ranges {range {begin: 80 end: 80}}}`:                           "asks for ports [80-80]",
+		`agent_id {value: "elsewhere"}`:                                                                       "another agent",
+		`command {environment {variables {name: "A=B" value: ""}}}`:                                           "invalid environment variable name",
+		`command {value: "echo \xff"}`:                                                                        "not UTF-8",
+		`container {type: DOCKER docker {image: "registry.invalid/a" parameters {key: "ipc" value: "host"}}}`: `parameter "ipc" is not supported`,
 	} {
 		f.awaitOffered(n, 4)
 		f.launch(n, task(n, "bad", "true", more))
@@ -149,10 +149,10 @@ func TestWhatCannotRunIsAnError(t *testing.T) {
 	}
 
 	offers := f.take(n, 4)
-	reserve := &mesos.Offer_Operation{Type: mesos.Offer_Operation_RESERVE.Enum()}
-	requireRefused(t, f.tryAccept(offers, reserve, launchOf(task(n, "reserved", "true", ""))), http.StatusBadRequest, "RESERVE is not supported")
-	require.Contains(t, f.await("reserved", invalid).GetMessage(), "RESERVE is not supported")
-	requireRefused(t, f.try(`type: MESSAGE`), http.StatusBadRequest, "MESSAGE is not supported")
+	grow := &mesos.Offer_Operation{Type: mesos.Offer_Operation_GROW_VOLUME.Enum()}
+	requireRefused(t, f.tryAccept(offers, grow, launchOf(task(n, "reserved", "true", ""))), http.StatusBadRequest, "GROW_VOLUME is not supported")
+	require.Contains(t, f.await("reserved", invalid).GetMessage(), "GROW_VOLUME is not supported")
+	requireRefused(t, f.try(`type: ACCEPT_INVERSE_OFFERS`), http.StatusBadRequest, "ACCEPT_INVERSE_OFFERS is not supported")
 
 	f.accept(offers, launchOf(task(n, "reused offer", "true", "")))
 	require.Equal(t, mesos.TaskStatus_REASON_INVALID_OFFERS, f.await("reused offer", dropped).GetReason())

@@ -4,10 +4,11 @@
 // network of its own. It changes the network, so it runs only in a test bed.
 //
 // TASKLET_TEST_TOOLS names the folder that `hack/testbed/tools.sh cri` made, and
-// TASKLET_TEST_OCI the OCI runtime: runc, or crun from that folder.
+// TASKLET_TEST_OCI the OCI runtime: runc, crun from that folder, or the path of another.
 package podbed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -23,8 +24,8 @@ import (
 
 	"tasklet/e2e/registry"
 	"tasklet/e2e/testbed"
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/overlay"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/kernel/mountfs"
 )
 
 // What Base has in /etc, and the name of the network's bridge.
@@ -42,7 +43,7 @@ func OCIRuntime() string {
 	if os.Getenv("TASKLET_TEST_OCI") == "crun" {
 		return Tool("crun")
 	}
-	return "runc"
+	return cmp.Or(os.Getenv("TASKLET_TEST_OCI"), "runc")
 }
 
 var baseLayer v1.Layer
@@ -85,7 +86,7 @@ type Node struct {
 func Need(tb testing.TB) {
 	tb.Helper()
 	if os.Getenv("TASKLET_TEST_PRIVATE") == "" {
-		tb.Skip("needs a test bed's private network; see docs/testing.md")
+		tb.Skip("needs a test bed's private network; see docs/internals/testing.md")
 	}
 }
 
@@ -116,6 +117,9 @@ func Glob(patterns ...string) (all []string) {
 	return all
 }
 
+// publicNetns matches the network namespaces of CRI pods. A test bed has one node at a time.
+const publicNetns = "/var/run/netns/tasklet-*"
+
 // mounts leaves out any on the folders themselves, which are the test's.
 func (n *Node) mounts() (paths []string) {
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(n.Dir))
@@ -125,17 +129,19 @@ func (n *Node) mounts() (paths []string) {
 			paths = append(paths, path)
 		}
 	}
-	return paths
+	return append(paths, Glob(publicNetns)...)
 }
 
 // Leftovers is empty when the node has no pod or container.
 func (n *Node) Leftovers() []string {
 	left := Glob(n.Dir+"/leases/test/10.*", n.Dir+"/*/*/containers/*", n.Dir+"/*/*/pods/*", n.Dir+"/*/*/networks/*", n.RunDir+"/*/oci/*/[0-9a-f]*")
 	for _, path := range n.mounts() {
-		left = append(left, "a mount on "+path)
+		if path != n.PinsMount() || !n.Running() { // It stays until the keeper leaves, or a purge.
+			left = append(left, "a mount on "+path)
+		}
 	}
 	for _, dir := range cgroup.Everywhere(n.Workloads.Name) {
-		left = append(left, Glob(dir+"/"+cgroup.ContainerPrefix+"*", dir+"/*.slice/*.slice")...)
+		left = append(left, Glob(dir+"/"+cgroup.ContainerPrefix+"*", dir+"/"+strings.Repeat("?", 64), dir+"/*.slice/*.slice")...)
 	}
 	if links, _ := exec.Command("ip", "-o", "link", "show", "master", Bridge).Output(); len(links) > 0 {
 		left = append(left, string(links))
@@ -149,15 +155,18 @@ func (n *Node) PowerOff() {
 	keeper := n.KeeperPID(n.tb)
 	n.KillDaemon()
 	testbed.Kill(n.tb, keeper)
+	if n.Driver == "systemd" { // which starts the keeper again
+		require.NoError(n.tb, exec.Command("systemctl", "stop", n.KeeperService()).Run())
+	}
 	require.NoError(n.tb, n.Workloads.Kill(context.Background()))
 	if n.Driver == "systemd" {
 		require.NoError(n.tb, exec.Command("systemctl", "stop", n.CgroupRoot).Run())
 	}
 	require.NoError(n.tb, cgroup.Remove(append(cgroup.Everywhere(n.Workloads.Name), append(n.Workloads.AllDirs(), n.Home.Home)...)...))
 	for _, path := range slices.Backward(n.mounts()) {
-		require.NoError(n.tb, overlay.Unmount(path))
+		require.NoError(n.tb, mountfs.Unmount(path))
 	}
-	for _, path := range Glob(n.RunDir + "/*") {
+	for _, path := range Glob(n.RunDir+"/*", publicNetns) {
 		require.NoError(n.tb, os.RemoveAll(path))
 	}
 }

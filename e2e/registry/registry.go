@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"io"
 	"log"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -36,6 +37,13 @@ func Text(path, body string) File {
 	return File{Header: tar.Header{Name: path, Mode: 0o644, Typeflag: tar.TypeReg}, Body: body}
 }
 
+// Noise is a file that does not compress.
+func Noise(path string, size int) File {
+	body := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body)
+	return Text(path, string(body))
+}
+
 // Program is an executable file.
 func Program(path, body string) File { return Text(path, body).WithMode(0o755) }
 
@@ -55,19 +63,29 @@ func (f File) WithMode(mode int64) File {
 	return f
 }
 
-// Layer is compressed with gzip, unless an option says otherwise.
-func Layer(tb testing.TB, files []File, options ...tarball.LayerOption) v1.Layer {
-	tb.Helper()
+// Tar is an archive of the files, in their order.
+func Tar(files []File) ([]byte, error) {
 	var archive bytes.Buffer
 	writer := tar.NewWriter(&archive)
 	for _, file := range files {
 		file.Size = int64(len(file.Body))
-		require.NoError(tb, writer.WriteHeader(&file.Header))
-		_, err := io.WriteString(writer, file.Body)
-		require.NoError(tb, err)
+		if err := writer.WriteHeader(&file.Header); err != nil {
+			return nil, err
+		}
+		if _, err := io.WriteString(writer, file.Body); err != nil {
+			return nil, err
+		}
 	}
-	require.NoError(tb, writer.Close())
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil },
+	err := writer.Close()
+	return archive.Bytes(), err
+}
+
+// Layer is compressed with gzip, unless an option says otherwise.
+func Layer(tb testing.TB, files []File, options ...tarball.LayerOption) v1.Layer {
+	tb.Helper()
+	archive, err := Tar(files)
+	require.NoError(tb, err)
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil },
 		append(options, tarball.WithCompressedCaching)...)
 	require.NoError(tb, err)
 	return layer
@@ -85,6 +103,18 @@ func Image(tb testing.TB, config v1.Config, layers ...v1.Layer) v1.Image {
 
 // Hook stands between a client and the registry, which it may call as next.
 type Hook func(w http.ResponseWriter, r *http.Request, next http.Handler)
+
+// RequireLogin asks for basic authentication.
+func RequireLogin(user, password string) Hook {
+	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if givenUser, givenPassword, _ := r.BasicAuth(); givenUser == user && givenPassword == password {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+		w.WriteHeader(http.StatusUnauthorized)
+	}
+}
 
 // Registry lasts as long as its test.
 type Registry struct {
@@ -143,7 +173,19 @@ func (r *Registry) HostsFile() string {
 func (r *Registry) MirrorAll() string {
 	r.tb.Helper()
 	dir := r.tb.TempDir()
-	require.NoError(r.tb, os.Mkdir(filepath.Join(dir, "_default"), 0o755))
-	require.NoError(r.tb, os.WriteFile(filepath.Join(dir, "_default", "hosts.toml"), []byte(r.HostsFile()), 0o644))
+	r.writeHostsFile(filepath.Join(dir, "_default"))
 	return dir
+}
+
+// AllowPlainHTTP lets a node whose --registry-config-dir is dir pull from this registry.
+func (r *Registry) AllowPlainHTTP(dir string) {
+	r.tb.Helper()
+	// This form of a host's folder has no colon, which Windows refuses.
+	r.writeHostsFile(filepath.Join(dir, strings.Replace(r.Host, ":", "_", 1)+"_"))
+}
+
+func (r *Registry) writeHostsFile(dir string) {
+	r.tb.Helper()
+	require.NoError(r.tb, os.MkdirAll(dir, 0o755))
+	require.NoError(r.tb, os.WriteFile(filepath.Join(dir, "hosts.toml"), []byte(r.HostsFile()), 0o644))
 }

@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -23,10 +24,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/proc"
-	"tasklet/platform_linux/systemd"
-	"tasklet/platform_linux/xattr"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/kernel/proc"
+	"tasklet/platform_linux/kernel/xattr"
 )
 
 // Patience bounds every wait. It is far more than any takes, even under emulation.
@@ -106,7 +106,7 @@ func NewInstance(tb testing.TB, driver string) Instance {
 	tb.Helper()
 	dir, err := os.MkdirTemp("", "tasklet") // tb.TempDir can be too long for a socket
 	require.NoError(tb, err)
-	require.NoError(tb, os.Chmod(dir, 0o755))
+	require.NoError(tb, os.Chmod(dir, 0o777)) // Tasks of any user leave their marks here.
 	tb.Cleanup(func() { require.NoError(tb, os.RemoveAll(dir)) })
 	in := Instance{Dir: dir, RunDir: dir + "/run", DataDir: dir + "/data", Driver: driver, CgroupRoot: uniqueName()}
 	if driver == "none" {
@@ -114,7 +114,7 @@ func NewInstance(tb testing.TB, driver string) Instance {
 	}
 	home, workloads := in.CgroupRoot, in.CgroupRoot
 	if driver == "systemd" {
-		home, workloads = "/"+home, systemd.SlicePath(home)
+		home, workloads = "/"+home, cgroup.SlicePath(home)
 		in.CgroupRoot += ".slice"
 	}
 	in.Home, err = cgroup.Resolve(home)
@@ -171,6 +171,14 @@ func Kill(tb testing.TB, pid int) {
 func Alive(pid int) bool {
 	stat, err := proc.ReadStat(pid)
 	return err == nil && (!stat.Zombie || stat.Threads > 1)
+}
+
+// ChildNamed finds the one child of a process that has a name in ps.
+func ChildNamed(tb testing.TB, parent int, name string) int {
+	tb.Helper()
+	found := slices.DeleteFunc(proc.ChildrenOf(parent), func(pid int) bool { return proc.Argv0(pid) != name })
+	require.Len(tb, found, 1, name)
+	return found[0]
 }
 
 // OpenFiles names what each of a process's descriptors refers to.

@@ -40,6 +40,8 @@ type Node struct {
 	tb     testing.TB
 	daemon *exec.Cmd
 	exited chan struct{}
+	// keeperLock is held from KillBoth until the next daemon.
+	keeperLock *os.File
 }
 
 // NewNode prepares a node, which is purged when the test ends.
@@ -83,13 +85,13 @@ func (n *Node) Plain() pb.TaskServiceClient {
 // Args are the daemon's arguments.
 func (n *Node) Args(extra ...string) []string {
 	args := []string{"--config=", "--socket", n.Socket, "--run-dir", n.RunDir, "--data-dir", n.DataDir,
-		"--cgroup-driver", n.Driver, "--cgroup-root", n.CgroupRoot,
-		"--gc-headroom", "0"} // or on a nearly full disk, sandboxes would last only a minute
+		"--cgroup-driver", n.Driver, "--cgroup-root", n.CgroupRoot}
 	return append(append(args, n.Flags...), extra...)
 }
 
 // Command makes a taskletd for this node.
 func (n *Node) Command(extra ...string) *exec.Cmd {
+	_ = n.keeperLock.Close()
 	return exec.Command(filepath.Join(n.Bin, "taskletd"), n.Args(extra...)...)
 }
 

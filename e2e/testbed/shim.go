@@ -81,3 +81,6 @@ func (s *Shim) Log() string {
 	text, _ := os.ReadFile(s.log)
 	return string(text)
 }
+
+// PID is the running shim's.
+func (s *Shim) PID() int { return s.process.Process.Pid }

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -228,4 +229,26 @@ func TestASecretIsInNoFileOrCommandLine(t *testing.T) {
 	require.NotContains(t, n.get(task).String(), secret)
 	n.kill(task)
 	requireUnwritten(t, n.dir, secret)
+}
+
+func TestAQueuedTaskWaitsThroughARestartAndRunsAgainByItsPolicy(t *testing.T) {
+	n := newNode(t).start()
+	node, err := n.GetNode(t.Context(), &pb.GetNodeRequest{})
+	require.NoError(t, err)
+	allCPUs := slices.DeleteFunc(node.GetNode().GetTotal(), func(r *pb.Resource) bool { return r.GetName() != "cpus" })
+	spec := puppet("holder", "sleep")
+	spec.Resources = allCPUs
+	holder := n.launch("", spec)
+
+	spec = puppet("queued", "exit 3")
+	spec.Resources = allCPUs
+	spec.RestartPolicy = &pb.RestartPolicy{Mode: pb.RestartMode_RESTART_MODE_ON_FAILURE, MaxRetries: 2}
+	queued, err := n.LaunchTask(t.Context(), &pb.LaunchTaskRequest{Spec: spec, Queue: true})
+	require.NoError(t, err)
+	n.killDaemon()
+	n.start()
+	require.Equal(t, pb.LaunchStage_LAUNCH_STAGE_QUEUE, n.get(queued.GetTask()).GetStage())
+	n.kill(holder)
+	require.EqualValues(t, 3, n.wait(queued.GetTask()).GetExitCode())
+	require.EqualValues(t, 2, n.get(queued.GetTask()).GetRestarts())
 }

@@ -15,28 +15,40 @@ import (
 	"tasklet/runtime/conformance"
 )
 
+func (in instance) backendConfig(config backend.Config) backend.Config {
+	config.Instance = in.name
+	config.RunDir = in.dir + `\run`
+	config.DataDir = in.dir + `\data`
+	config.KeeperProgram = filepath.Join(bin, "tasklet-keeper.exe")
+	config.PullStallTimeout = time.Minute
+	config.RegistryConfigDir = in.dir + `\registries`
+	return config
+}
+
+func purge(t *testing.T, config backend.Config) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	b, err := backend.Open(ctx, config)
+	require.NoError(t, err)
+	require.NoError(t, b.Purge(ctx))
+	require.NoError(t, b.Close())
+}
+
 // opener returns a function that opens the instance. That is purged when the test ends.
-func (in instance) opener(t *testing.T, config backend.Config) func() *backend.Backend {
-	config.Instance, config.RunDir, config.DataDir = in.name, in.dir+`\run`, in.dir+`\data`
-	config.KeeperProgram, config.PullStallTimeout = filepath.Join(bin, "tasklet-keeper.exe"), time.Minute
+func (in instance) opener(t *testing.T) func() *backend.Backend {
+	config := in.backendConfig(backend.Config{})
 	opened := false
-	open := func() *backend.Backend {
+	t.Cleanup(func() {
+		if opened {
+			purge(t, config)
+		}
+	})
+	return func() *backend.Backend {
 		opened = true
 		b, err := backend.Open(context.Background(), config)
 		require.NoError(t, err)
 		return b
 	}
-	t.Cleanup(func() {
-		if !opened {
-			return
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		defer cancel()
-		b := open()
-		require.NoError(t, b.Purge(ctx))
-		require.NoError(t, b.Close())
-	})
-	return open
 }
 
 func TestConformance(t *testing.T) {
@@ -53,7 +65,7 @@ func TestConformance(t *testing.T) {
 	}
 	conformance.Run(t, func(t *testing.T) conformance.Subject {
 		in := newInstance(t)
-		open := in.opener(t, backend.Config{})
+		open := in.opener(t)
 		return conformance.Subject{
 			Open: func() runtime.Runtime { return open() }, Dir: in.dir + `\data`,
 			KillKeeper: func() { kill(t, in.keeperPID(t)) }, Alive: alive,

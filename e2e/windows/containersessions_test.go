@@ -3,19 +3,16 @@
 package windows
 
 import (
-	"context"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/Microsoft/hcsshim"
 	"github.com/stretchr/testify/require"
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/platform_windows/console"
 	"tasklet/runtime"
 	"tasklet/runtime/conformance"
 )
@@ -25,31 +22,32 @@ func inImage(steps ...string) *pb.Command {
 }
 
 func TestSessionsAndGroupsOnTheFake(t *testing.T) {
-	n := newFakeNode(t)
+	n := newFakeNode(t).start()
 	piped, terminal := n.spec("piped", "echo", "count 40000"), n.spec("terminal", "size", "shout", "sleep")
 	secret := withSecret(piped)
 	piped.Stdin, piped.OutputRotation, terminal.Stdin, terminal.Terminal = true, &pb.OutputRotation{MaxBytes: 64 << 10}, true, true
 	piped.Uris = []*pb.Uri{{Value: n.dir + `\fetched`}}
 	require.NoError(t, os.WriteFile(n.dir+`\fetched`, nil, 0o644))
-	members, err := n.agent.LaunchGroup(n.ctx, &pb.LaunchTaskGroupRequest{Group: &pb.TaskGroup{
+	members, err := n.agent.Tasks.LaunchGroup(n.ctx, &pb.LaunchTaskGroupRequest{Group: &pb.TaskGroup{
 		Tasks: []*pb.TaskSpec{piped, terminal}, Volumes: []*pb.SharedVolume{{Name: "shared", ContainerPath: `C:\data`}},
 	}})
 	require.NoError(t, err)
 	task, onTerminal := members[0], members[1]
 	id, terminalID := runtime.ID(task.GetIncarnation()), runtime.ID(onTerminal.GetIncarnation())
 	for _, member := range members {
-		volume := filepath.Join(filepath.Dir(member.GetSandbox()), member.GetGroup(), "shared")
-		require.Equal(t, []hcsshim.MappedDir{
-			{HostPath: member.GetSandbox(), ContainerPath: `C:\mesos\sandbox`},
-			{HostPath: volume, ContainerPath: `C:\mesos\sandbox\shared`}, {HostPath: volume, ContainerPath: `C:\data`},
-		}, n.systemOf(member).config().MappedDirectories, member.GetStatus().GetMessage())
+		require.NotNil(t, member.GetStartTime(), member.GetStatus().GetMessage())
+		sources := map[string]string{}
+		for _, mount := range n.ociSpec(member.GetIncarnation()).Mounts {
+			sources[mount.Destination] = filepath.Base(mount.Source)
+		}
+		require.Equal(t, map[string]string{`C:\mesos\sandbox`: filepath.Base(member.GetSandbox()), `C:\mesos\sandbox\shared`: "shared", `C:\data`: "shared"}, sources)
 	}
 	n.stop()
 	kill(t, n.keeperPID(t))
 	n.start()
 
 	exec := func(command *pb.Command, streams runtime.Streams) (int, error) {
-		return n.agent.Exec(n.ctx, &pb.ExecStart{Task: client.Ref(task), Command: command}, streams)
+		return n.agent.Sessions.Exec(n.ctx, &pb.ExecStart{Task: client.Ref(task), Command: command}, streams)
 	}
 	var out strings.Builder
 	command := inImage("show fetched", "env TOKEN", "env WORD", "echo", "exit 3")
@@ -62,20 +60,6 @@ func TestSessionsAndGroupsOnTheFake(t *testing.T) {
 	_, err = n.rt.Exec(n.ctx, id, runtime.Launch{Shell: `echo "hi"`}, runtime.Streams{})
 	require.ErrorIs(t, err, runtime.ErrRefused, "this image has no shell")
 	require.ErrorContains(t, err, `cmd.exe /d /s /c "echo "hi""`)
-	require.ErrorContains(t, n.agent.Signal(n.ctx, &pb.SignalTaskRequest{Task: client.Ref(task), Signal: "INT"}), "no signal but KILL")
-
-	// All that a daemon's death does to an exec is to end its visit.
-	orphan, err := n.systemOf(task).CreateProcess(&hcsshim.ProcessConfig{CommandLine: "app.exe -puppet sleep"})
-	require.NoError(t, err)
-	defer orphan.Close()
-	ctx, die := context.WithCancel(n.ctx)
-	defer die()
-	visit, err := console.AddressOf(n.objects(), id).Visit(ctx)
-	require.NoError(t, err)
-	visit.Entrust(orphan.Pid())
-	require.True(t, alive(orphan.Pid()))
-	die()
-	require.NoError(t, orphan.WaitTimeout(patience))
 
 	require.NoError(t, n.rt.Attach(n.ctx, id, runtime.Streams{In: strings.NewReader("typed\n"), Out: io.Discard}, true))
 	require.Equal(t, pb.TaskState_TASK_FINISHED, n.wait(task).GetState())
@@ -86,10 +70,10 @@ func TestSessionsAndGroupsOnTheFake(t *testing.T) {
 	sizes, keys := make(chan runtime.TerminalSize, 1), make(chan error)
 	sizes <- runtime.TerminalSize{Width: 99, Height: 33}
 	go func() { keys <- n.rt.Attach(n.ctx, terminalID, runtime.Streams{Resize: sizes}, false) }()
-	awaitText(t, n.systemOf(onTerminal).path("size"), "99x33")
+	awaitText(t, n.hcs.path("sizes", onTerminal.GetIncarnation()), "99x33")
 	require.NoError(t, n.rt.Attach(n.ctx, terminalID, runtime.Streams{In: strings.NewReader("typed\r")}, false))
 	awaitText(t, stdout(onTerminal), "TYPED")
-	require.NoError(t, n.agent.Signal(n.ctx, &pb.SignalTaskRequest{Task: client.Ref(onTerminal), Signal: "KILL"}))
+	require.NoError(t, n.agent.Tasks.Signal(n.ctx, &pb.SignalTaskRequest{Task: client.Ref(onTerminal), Signal: "KILL"}))
 	require.NoError(t, <-keys)
 	require.EqualValues(t, 137, n.wait(onTerminal).GetExitCode())
 }

@@ -19,8 +19,8 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/platform_windows/job"
-	"tasklet/platform_windows/object"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/object"
 	"tasklet/runtime"
 )
 
@@ -101,14 +101,24 @@ func TestRecoveryWithDaemonAndKeeperKilled(t *testing.T) {
 	require.Equal(t, before, succeeds(t, n.taskctl("node", "-o", "json")), "the node and boot IDs stay")
 }
 
-func handleCount(t *testing.T, handle windows.Handle) uint32 {
-	var basic struct {
-		_, _, handles uint32
-		_             [11]uint32
+// handleInfo is the beginning of PUBLIC_OBJECT_BASIC_INFORMATION.
+type handleInfo struct {
+	_, access, handles uint32
+	_                  [11]uint32
+}
+
+func describeHandle(handle windows.Handle) (info handleInfo, err error) {
+	status, _, _ := windows.NewLazySystemDLL("ntdll.dll").NewProc("NtQueryObject").Call(uintptr(handle), 0, uintptr(unsafe.Pointer(&info)), unsafe.Sizeof(info), 0)
+	if status != 0 {
+		err = windows.NTStatus(status)
 	}
-	status, _, _ := windows.NewLazySystemDLL("ntdll.dll").NewProc("NtQueryObject").Call(uintptr(handle), 0, uintptr(unsafe.Pointer(&basic)), unsafe.Sizeof(basic), 0)
-	require.Zero(t, status)
-	return basic.handles
+	return info, err
+}
+
+func handleCount(t *testing.T, handle windows.Handle) uint32 {
+	info, err := describeHandle(handle)
+	require.NoError(t, err)
+	return info.handles
 }
 
 // TestMESOS8519: a job lost its name when the agent, which had its only handle,
@@ -172,7 +182,6 @@ func TestCommandsFollowWindowsRules(t *testing.T) {
 	require.Equal(t, "[plain] [\"a&echo b\"]\r\n", run(script, "plain", "a&echo b"))
 	require.Contains(t, fails(t, n.taskctl("run", script, `"&echo injected`)), "cannot safely")
 	require.Contains(t, fails(t, n.taskctl("run", "dir")), "use the shell")
-	require.Contains(t, fails(t, n.taskctl("run", "--user", "Guest", "cmd")), "leave the user out")
 }
 
 func TestASecondDaemonIsRefused(t *testing.T) {

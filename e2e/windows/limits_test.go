@@ -6,22 +6,23 @@ import (
 	"cmp"
 	"os"
 	goruntime "runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 	"unsafe"
 
 	"github.com/Microsoft/go-winio"
+	"github.com/Microsoft/hcsshim"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/windows"
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/platform_windows/backend"
-	"tasklet/platform_windows/hcs"
-	"tasklet/platform_windows/job"
-	"tasklet/platform_windows/object"
-	"tasklet/platform_windows/watcher"
+	"tasklet/platform_windows/backend/containers"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/object"
+	"tasklet/platform_windows/protocol/bootstrap"
 	"tasklet/runtime"
 	"tasklet/runtime/conformance"
 )
@@ -72,7 +73,7 @@ func TestACPUCapHolds(t *testing.T) {
 func TestLimitsOfProcessesHoldAndChange(t *testing.T) {
 	needRealWindows(t, "enforces no limit")
 	in := newInstance(t)
-	b := in.opener(t, backend.Config{})()
+	b := in.opener(t)()
 	defer b.Close()
 	id, sandbox := runtime.NewID(), in.dir+`\sandbox`
 	argv := []string{self, conformance.PuppetFlag, "fork sleep", "fork sleep", "fork sleep", "fork sleep", "say refused", "await go", "fork sleep", "say lifted", "sleep"}
@@ -130,7 +131,7 @@ func TestOnlyAdministratorsGetIn(t *testing.T) {
 			return err
 		},
 	}
-	for _, pipe := range []string{address, watcher.Pipe(n.objects())} {
+	for _, pipe := range []string{address, bootstrap.Pipe(n.objects())} {
 		doors[pipe] = func() error {
 			conn, err := winio.DialPipe(pipe, nil)
 			if err != nil {
@@ -145,6 +146,7 @@ func TestOnlyAdministratorsGetIn(t *testing.T) {
 	}
 }
 
+// The container runs as the image's own user, and must be able to write to its sandbox.
 func TestARealContainer(t *testing.T) {
 	needRealWindows(t, "has no HCS")
 	image := os.Getenv("TASKLET_TEST_IMAGE")
@@ -154,11 +156,11 @@ func TestARealContainer(t *testing.T) {
 	n := newNode(t).start()
 	succeeds(t, n.taskctl("pull", image))
 	run := func(id, shell string) *pb.Task {
-		task := n.launch("", &pb.TaskSpec{Id: id, Container: &pb.Container{Image: image}, Command: &pb.Command{Shell: shell, User: "ContainerAdministrator"}})
+		task := n.launch("", &pb.TaskSpec{Id: id, Container: &pb.Container{Image: image}, Command: &pb.Command{Shell: shell}})
 		require.NotNil(t, task.GetStartTime(), task.GetStatus().GetMessage())
 		return task
 	}
-	exits, stays := run("exits", "echo hello&& for /l %i in (0,0,1) do @if exist go exit 42"), run("stays", "for /l %i in (0,0,1) do @rem")
+	exits, stays := run("exits", "echo hello&& echo>made&& for /l %i in (0,0,1) do @if exist go exit 42"), run("stays", "for /l %i in (0,0,1) do @rem")
 	n.killDaemon()
 	kill(t, n.keeperPID(t))
 	n.start()
@@ -167,8 +169,10 @@ func TestARealContainer(t *testing.T) {
 	require.Equal(t, "hello\r\n", output(exits))
 	require.Equal(t, pb.TaskState_TASK_KILLED, n.kill(stays).GetState())
 	eventually(t, "HCS has none of ours", func() bool {
-		systems, err := hcs.Host{}.List(string(n.objects()))
-		return err == nil && len(systems) == 0
+		systems, err := containers.Host{}.List()
+		return err == nil && !slices.ContainsFunc(systems, func(s hcsshim.ContainerProperties) bool {
+			return s.ID == exits.GetIncarnation() || s.ID == stays.GetIncarnation()
+		})
 	})
 	succeeds(t, n.taskctl("rmi", image))
 }

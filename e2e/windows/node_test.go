@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,18 +26,26 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/platform_windows/hcs"
-	"tasklet/platform_windows/object"
-	"tasklet/platform_windows/process"
-	"tasklet/platform_windows/watcher"
+	"tasklet/platform_windows/kernel/files"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/object"
+	"tasklet/platform_windows/kernel/process"
+	"tasklet/platform_windows/kernel/section"
+	"tasklet/platform_windows/protocol/bootstrap"
+	"tasklet/runtime"
 	"tasklet/runtime/conformance"
 	"tasklet/runtime/conformance/transcript"
+	"tasklet/runtime/record"
 )
 
 const (
 	patience = 3 * time.Minute
 	// echoRole makes the test program print its other arguments as JSON.
 	echoRole = "-echo"
+	// pidFileRole makes it write its PID to the file that is named next, and stay.
+	pidFileRole = "-pid-file"
+	// idleVariable makes it stay, whatever its arguments are.
+	idleVariable = "TASKLET_TEST_IDLE"
 )
 
 var (
@@ -52,16 +61,51 @@ func TestMain(m *testing.M) {
 		os.Stdout, _ = os.OpenFile("CONOUT$", os.O_RDWR, 0)
 	}
 	conformance.Puppet()
-	switch {
-	case len(os.Args) > 1 && os.Args[1] == echoRole:
-		_ = json.NewEncoder(os.Stdout).Encode(os.Args[2:])
-	case len(os.Args) > 1 && os.Args[1] == hcs.SupervisorRole:
-		_ = hcs.Supervise(fakeHCS{})
-	case bin == "":
-		fmt.Println("skipped: TASKLET_TEST_BIN must name the built programs; see docs/windows.md")
-	default:
+	if role := roleOf(os.Args[1:]); role != nil {
+		if err := role(); err != nil {
+			fmt.Println(err)
+			os.Exit(1)
+		}
+	} else if bin == "" {
+		fmt.Println("skipped: TASKLET_TEST_BIN must name the built programs; see docs/reference/windows.md")
+	} else {
 		os.Exit(m.Run())
 	}
+}
+
+// roleOf is nil unless the test program was started to play some other program.
+func roleOf(args []string) func() error {
+	switch first := append(args, "")[0]; {
+	case first == echoRole:
+		return func() error { return json.NewEncoder(os.Stdout).Encode(args[1:]) }
+	case first == pidFileRole:
+		return func() error { return errors.Join(os.WriteFile(args[1], fmt.Appendln(nil, os.Getpid()), 0o644), idle()) }
+	case first == powersRole:
+		return printPowers
+	case first == workerRole:
+		return func() error { return work(args[1], args[2], args[3]) }
+	case first == shimRole:
+		return fakeShim
+	case first == daemonRole:
+		return func() error { return fakeDaemon(args[1], args[2], args[3]) }
+	case os.Getenv("CNI_COMMAND") != "":
+		return cniPlugin
+	case os.Getenv(idleVariable) != "":
+		return idle
+	}
+	return nil
+}
+
+func idle() error {
+	time.Sleep(time.Hour)
+	return nil
+}
+
+func awaitPID(t testing.TB, path string) int {
+	eventually(t, "a PID is written", func() bool { return strings.HasSuffix(contents(path), "\n") })
+	pid, err := strconv.Atoi(strings.TrimSpace(contents(path)))
+	require.NoError(t, err)
+	return pid
 }
 
 func needRealWindows(t *testing.T, why string) {
@@ -134,11 +178,31 @@ func newInstance(t testing.TB) instance {
 
 func (in instance) objects() object.Instance { return object.InstanceOf(in.name) }
 
+// hasJob reports whether a unit has any process.
+func (in instance) hasJob(id string) bool {
+	j, err := job.Open(in.objects().Name(object.Job, runtime.ID(id)))
+	if err != nil {
+		return false
+	}
+	defer j.Close()
+	populated, _ := j.Populated()
+	return populated
+}
+
+// mainPID is that of a container's supervisor.
+func (in instance) mainPID(t testing.TB, id string) int {
+	records := section.NewStore(in.objects())
+	defer records.Close()
+	main, err := record.Table{Store: records}.Process(runtime.ID(id))
+	require.NoError(t, err)
+	return main.PID
+}
+
 func (in instance) keeperPID(t testing.TB) int {
 	t.Helper()
 	var pid uint32
 	eventually(t, "the keeper listens", func() bool {
-		conn, err := winio.DialPipe(watcher.Pipe(in.objects()), nil)
+		conn, err := winio.DialPipe(bootstrap.Pipe(in.objects()), nil)
 		if err != nil {
 			return false
 		}
@@ -163,7 +227,7 @@ func newNode(t *testing.T) *node {
 	t.Parallel()
 	n := &node{instance: newInstance(t), t: t}
 	n.pipe = "npipe:////./pipe/" + n.name
-	n.flags = []string{"--config=", "--socket", n.pipe, "--run-dir", n.dir + `\run`, "--data-dir", n.dir + `\data`, "--cgroup-root", n.name, "--gc-headroom", "0"}
+	n.flags = []string{"--config=", "--socket", n.pipe, "--run-dir", n.dir + `\run`, "--data-dir", n.dir + `\data`, "--cgroup-root", n.name}
 	var cancel context.CancelFunc
 	n.ctx, cancel = context.WithTimeout(context.Background(), 2*patience)
 	var err error
@@ -197,7 +261,7 @@ var succeeds, fails = transcript.Success, transcript.Failure
 
 func (n *node) start() *node {
 	n.t.Helper()
-	log, err := watcher.OpenOutput(n.dir + `\taskletd.log`)
+	log, err := files.OpenOutput(n.dir + `\taskletd.log`)
 	require.NoError(n.t, err)
 	defer log.Close()
 	n.daemon = n.taskletd()

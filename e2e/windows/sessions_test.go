@@ -20,9 +20,10 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/platform_windows/console"
+	"tasklet/platform_windows/protocol/consoleapi"
 	"tasklet/runtime"
 	"tasklet/runtime/conformance"
+	"tasklet/runtime/conformance/transcript"
 	"tasklet/runtime/logs"
 )
 
@@ -157,7 +158,7 @@ func (n *node) stats(task *pb.Task) *pb.TaskStats {
 }
 
 func (in instance) supervisorPID(t *testing.T, task *pb.Task) int {
-	conn, err := winio.DialPipe(string(console.AddressOf(in.objects(), runtime.ID(task.GetIncarnation()))), nil)
+	conn, err := winio.DialPipe(string(consoleapi.AddressOf(in.objects(), runtime.ID(task.GetIncarnation()))), nil)
 	require.NoError(t, err)
 	defer conn.Close()
 	var pid uint32
@@ -197,12 +198,14 @@ func TestRotationNeedsNeitherDaemonNorKeeper(t *testing.T) {
 	marks := func() string { return contents(task.GetSandbox() + logs.MarksSuffix) }
 	earlier := marks()
 	n.start()
-	kept := n.logs(&pb.ReadLogsRequest{Task: ref})
-	require.InDelta(t, bound*7/8, len(kept), bound/8)
+	var kept strings.Builder
+	require.ErrorContains(t, n.Logs(n.ctx, ref, false, &kept, io.Discard), "rotation dropped them")
+	require.InDelta(t, bound*7/8, kept.Len(), bound/8)
 	require.Zero(t, n.stats(task).GetDroppedOutputBytes())
 	require.Equal(t, "99999\nold\n", n.logs(&pb.ReadLogsRequest{Task: ref, TailLines: new(uint32(2))}))
 	eventually(t, "the output has its mark", func() bool { return marks() != earlier })
-	time.Sleep(20 * time.Millisecond) // past the mark's tick of the clock
+	marked := time.Now().UnixMilli()
+	eventually(t, "the mark's millisecond is over", func() bool { return time.Now().UnixMilli() > marked })
 	since := timestamppb.Now()
 	proceed(t, task, "go")
 	eventually(t, "only the new line is since then", func() bool { return n.logs(&pb.ReadLogsRequest{Task: ref, SinceTime: since}) == "new\n" })
@@ -239,4 +242,18 @@ func TestAKillWhileASignalIsSentLeavesNoProcess(t *testing.T) {
 		n.start()
 	}
 	require.NoError(t, n.signal(task, "INT"))
+}
+
+func TestFilesAreCopiedToAndFromASandbox(t *testing.T) {
+	n := newNode(t).start()
+	task := n.launch("", puppet("host", "sleep"))
+	local := t.TempDir()
+	require.NoError(t, os.MkdirAll(local+`\in\deep`, 0o755))
+	require.NoError(t, os.WriteFile(local+`\in\deep\file`, []byte("text"), 0o644))
+	transcript.Success(t, n.taskctl("cp", local+`\in`, "host:."))
+	require.Equal(t, "text", contents(task.GetSandbox()+`\in\deep\file`))
+	n.kill(task)
+	transcript.Success(t, n.taskctl("cp", "host:in/deep", local+`\out`))
+	require.Equal(t, "text", contents(local+`\out\file`))
+	require.Contains(t, transcript.Failure(t, n.taskctl("cp", `host:..\x`, local)), "outside the sandbox")
 }

@@ -5,7 +5,6 @@ package bench
 import (
 	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"regexp"
@@ -15,13 +14,10 @@ import (
 	"testing"
 	"time"
 
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"tasklet/e2e/podbed"
-	"tasklet/e2e/registry"
 	"tasklet/hack/bench/figures"
 )
 
@@ -88,13 +84,15 @@ func (d duel) burst() {
 		removeAll()
 	})
 	rate := func(s samples) string { return fmt.Sprintf("%.1f", 1000*pods/s.Millis(50)) }
-	d.print(figures.Row{What: "Launches a second, 8 at once", Ours: rate(ours), Peer: rate(peer), Value: peer.Millis(50) / ours.Millis(50), AtLeast: 3})
+	d.print(figures.Row{What: "Launches a second, 8 at once", Ours: rate(ours), Peer: rate(peer), Value: peer.Millis(50) / ours.Millis(50), AtLeast: 7})
 }
 
 // standing is a contender's figures with 100 idle pods.
 type standing struct {
 	pssKiB                          float64
 	stats, lists, execs, recoveries samples
+	probes                          samples
+	probeCPU                        time.Duration
 }
 
 func (c *contender) stand() (s standing) {
@@ -102,7 +100,7 @@ func (c *contender) stand() (s standing) {
 	pods, removeAll := c.launchMany(count)
 	defer removeAll()
 	time.Sleep(4 * settle)
-	s.pssKiB = pssKiB(c.b, c.processes())
+	s.pssKiB = c.pssKiB()
 	for range calls {
 		s.stats.Time(func() {
 			list, err := c.ListContainerStats(c.ctx, &cri.ListContainerStatsRequest{})
@@ -118,12 +116,9 @@ func (c *contender) stand() (s standing) {
 		})
 	}
 	for range calls {
-		s.execs.Time(func() {
-			result, err := c.ExecSync(c.ctx, &cri.ExecSyncRequest{ContainerId: pods[0].container, Cmd: []string{"/bin/true"}, Timeout: 10})
-			require.NoError(c.b, err)
-			require.Zero(c.b, result.GetExitCode())
-		})
+		s.execs.Time(func() { c.execTrue(pods[0]) })
 	}
+	s.probes, s.probeCPU = c.probe(pods)
 	for range restarts {
 		time.Sleep(time.Second)
 		s.recoveries.Time(func() {
@@ -136,41 +131,15 @@ func (c *contender) stand() (s standing) {
 
 func (d duel) idle() {
 	ours, peer := d.ours.stand(), d.peer.stand()
-	d.print(figures.Row{What: "PSS with 100 idle pods", Ours: mib(ours.pssKiB), Peer: mib(peer.pssKiB), Value: peer.pssKiB / ours.pssKiB, AtLeast: 10})
-	d.faster("ListContainerStats, 100 pods", ours.stats, peer.stats, 10)
-	d.faster("SIGKILL until 100 pods are listed running", ours.recoveries, peer.recoveries, 10)
-	d.faster("ExecSync", ours.execs, peer.execs, 1)
-	d.faster("ListContainers, 100 pods", ours.lists, peer.lists, 1)
-}
-
-// largeImage has 500 MB in 5 layers of 1,000 files, and compresses to a little under half.
-func largeImage(b *testing.B) v1.Image {
-	const layers, files, fileBytes = 5, 1000, 100_000
-	random := rand.NewChaCha8([32]byte{})
-	all := []v1.Layer{podbed.Base(b)}
-	for layer := range layers {
-		content := []registry.File{registry.Dir(fmt.Sprint("data", layer))}
-		for file := range files {
-			body := make([]byte, fileBytes)
-			_, _ = random.Read(body)
-			for i := range body {
-				body[i] = 'a' + body[i]%8
-			}
-			content = append(content, registry.Text(fmt.Sprintf("data%d/%d", layer, file), string(body)))
-		}
-		all = append(all, registry.Layer(b, content))
-	}
-	return registry.Image(b, v1.Config{}, all...)
-}
-
-func (d duel) pulls(image string) {
-	ours, peer := d.turns(3, func(c *contender, times *samples) {
-		times.Time(func() { c.pull(image) })
-		_, err := c.images.RemoveImage(c.ctx, &cri.RemoveImageRequest{Image: &cri.ImageSpec{Image: image}})
-		require.NoError(c.b, err)
-		time.Sleep(settle) // containerd removes the files afterwards
+	d.print(figures.Row{What: "PSS with 100 idle pods", Ours: mib(ours.pssKiB), Peer: mib(peer.pssKiB), Value: peer.pssKiB / ours.pssKiB, AtLeast: 16})
+	d.faster("ListContainerStats, 100 pods", ours.stats, peer.stats, 30)
+	d.faster("SIGKILL until 100 pods are listed running", ours.recoveries, peer.recoveries, 20)
+	d.faster("ExecSync", ours.execs, peer.execs, 3)
+	d.faster("An exec probe, of 10 a second", ours.probes, peer.probes, 0)
+	d.print(figures.Row{
+		What: "CPU time of such a probe", Ours: millis(ours.probeCPU), Peer: millis(peer.probeCPU), Value: peer.probeCPU.Seconds() / ours.probeCPU.Seconds(), AtLeast: 3,
 	})
-	d.faster("Pulling and unpacking 500 MB", ours, peer, 1)
+	d.faster("ListContainers, 100 pods", ours.lists, peer.lists, 1)
 }
 
 func (d duel) logs() {
@@ -198,22 +167,23 @@ func (d duel) logs() {
 func BenchmarkCrun(b *testing.B) {
 	ours, peer, images := newContenders(b, peerProgram("crun"))
 	d := duel{"CRI, crun, host network: containerd's figure over tasklet's", ours, peer}
-	confined, bridged := sleeper, sleeper
-	confined.seccomp, bridged.network = &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault}, cri.NamespaceMode_POD
+	usual := sleeper
+	usual.seccomp = &cri.SecurityProfile{ProfileType: cri.SecurityProfile_RuntimeDefault}
+	usual.network = cri.NamespaceMode_POD
 	for _, part := range []struct {
 		name string
 		run  func()
 	}{
 		{"serial", func() {
-			removals := d.serial("Sandbox, create and start", sleeper, 10, 3)
-			d.faster("Stop and remove", *removals[ours], *removals[peer], 3)
+			removals := d.serial("Sandbox, create and start", sleeper, 10, 6)
+			d.faster("Stop and remove", *removals[ours], *removals[peer], 12)
 		}},
 		{"burst", d.burst},
 		{"idle", d.idle},
-		{"pull", func() { d.pulls(images.Push("large:latest", largeImage(b))) }},
+		{"pull", func() { d.pulls(images) }},
 		{"logs", d.logs},
-		{"bridge", func() { d.serial("Pod start with a CNI bridge", bridged, 3, 1) }},
-		{"seccomp", func() { d.serial("Pod start with the default seccomp profile", confined, 3, 0) }},
+		{"bridge", func() { d.serial("Pod start with a CNI bridge and the default seccomp profile", usual, 3, 4) }},
+		{"crowd", ours.crowd},
 	} {
 		if regexp.MustCompile(os.Getenv("TASKLET_BENCH_ONLY")).MatchString(part.name) {
 			part.run()

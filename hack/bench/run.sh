@@ -3,14 +3,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 bed=hack/testbed
-packages=(runc containernetworking-plugins iptables iproute2 mmdebstrap)
+packages=(runc containernetworking-plugins iptables iproute2 mmdebstrap buildah)
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
 	apt-get update -qq
 	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >&2
 fi
 TASKLET_TEST_TOOLS=$($bed/tools.sh cri)
 TASKLET_TEST_PEER=$($bed/peer.sh)
-export TASKLET_TEST_TOOLS TASKLET_TEST_PEER TASKLET_TEST_BIN=$PWD/bin
+TASKLET_TEST_DEBIAN_IMAGES=$($bed/debian-images.sh)
+export TASKLET_TEST_DEBIAN_IMAGES TASKLET_TEST_TOOLS TASKLET_TEST_PEER TASKLET_TEST_BIN=$PWD/bin
 log=.cache/bench.log
 : >$log
 
@@ -23,6 +24,7 @@ measure() {
 measure Crun env LAB_CGROUP=v1 $bed/private-run.sh .cache/tests/bench.test
 measure Runc $bed/private-run.sh .cache/tests/bench.test
 measure Node .cache/tests/bench.test
+measure Output .cache/tests/bench.test
 measure Systemd $bed/guest.sh ns env TASKLET_TEST_DRIVER=systemd tests/bench.test
 measure Shim .cache/tests/bench.test
 measure Stalls $bed/private-run.sh .cache/tests/containers.test

@@ -18,7 +18,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/e2e/testbed"
 	"tasklet/hack/bench/figures"
-	"tasklet/platform_linux/proc"
+	"tasklet/platform_linux/kernel/proc"
 )
 
 var idle = []string{"/bin/sleep", "3600"}
@@ -31,7 +31,8 @@ type node struct {
 
 func newNode(b *testing.B) *node {
 	testbed.NeedCgroups(b)
-	return &node{Node: testbed.NewNode(b, testbed.Driver(), "--resources", "cpus:100;mem:100Gi").Start(), b: b}
+	n := testbed.NewNode(b, testbed.Driver(), "--resources", "cpus:100;mem:100Gi")
+	return &node{Node: runOnTmpfs(b, n).Start(), b: b}
 }
 
 // launch times one launch, with a CPU request and a memory limit, until it runs.
@@ -59,7 +60,7 @@ func (n *node) pssKiB() float64 {
 	return pssKiB(n.b, ownProcesses(n.b, n.Node))
 }
 
-// ownProcesses are the daemon, the keeper, and the keeper's spare launchers.
+// ownProcesses are the daemon, the keeper, and the keeper's helpers.
 func ownProcesses(b *testing.B, n *testbed.Node) []int {
 	keeper := n.KeeperPID(b)
 	return append(slices.DeleteFunc(proc.ChildrenOf(keeper), func(pid int) bool { return !strings.Contains(program(pid), "tasklet") }), n.DaemonPID(), keeper)
@@ -178,7 +179,7 @@ func BenchmarkNode(b *testing.B) {
 	s.times("Exit until a subscriber has the update, against the whole run", exits, exited, 3)
 	s.times("The same, against the run until exec", exits, started, 3)
 	s.print(figures.Row{What: "Idle CPU with 1,000 tasks", Value: cpu, Unit: "% of a core", AtMost: 0.5})
-	s.print(figures.Row{What: "PSS for each idle task", Ours: mib(empty) + " with none", Value: (large.pssKiB - empty) / many, Unit: "KiB", AtMost: 64})
+	s.print(figures.Row{What: "PSS for each idle task", Ours: mib(empty) + " with none", Value: (large.pssKiB - empty) / many, Unit: "KiB", AtMost: 32})
 
 	s = "Task API, cgroupfs: 2,000 tasks over 200, which stand in the peer's column"
 	s.times("Launch", large.launches, small.launches, 1.5)

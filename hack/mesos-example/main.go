@@ -18,7 +18,7 @@ const cpus, mem = 0.1, 32
 
 type batch struct {
 	*scheduler.Session
-	command string
+	command, user string
 	// waiting counts the runs that are yet to be launched, and live has the tasks that have been.
 	waiting, launched, failed int
 	live                      map[string]bool
@@ -27,11 +27,12 @@ type batch struct {
 func main() {
 	master := scheduler.Master{Secret: os.Getenv("MESOS_SECRET")}
 	b := &batch{live: map[string]bool{}}
-	flag.StringVar(&master.URL, "master", "http://127.0.0.1:5050", "the shim")
+	flag.StringVar(&master.URL, "master", "http://127.0.0.1:5050", "the address of tasklet-mesos")
+	flag.StringVar(&b.user, "user", "", "whom the tasks run as")
 	flag.StringVar(&master.Principal, "principal", "", "whose secret is in MESOS_SECRET")
 	flag.IntVar(&b.waiting, "tasks", 1, "how many times to run the command")
 	if flag.Parse(); flag.NArg() != 1 {
-		fmt.Fprintln(os.Stderr, "usage: mesos-example [-master URL] [-principal NAME] [-tasks N] COMMAND")
+		fmt.Fprintln(os.Stderr, "usage: mesos-example [-master URL] [-principal NAME] [-user NAME] [-tasks N] COMMAND")
 		os.Exit(2)
 	}
 	b.command = flag.Arg(0)
@@ -42,7 +43,7 @@ func main() {
 }
 
 func (b *batch) run(ctx context.Context, master scheduler.Master) (err error) {
-	b.Session, err = master.Subscribe(ctx, &mesos.Call_Subscribe{FrameworkInfo: &mesos.FrameworkInfo{Name: new("example"), User: new("")}})
+	b.Session, err = master.Subscribe(ctx, &mesos.Call_Subscribe{FrameworkInfo: &mesos.FrameworkInfo{Name: new("example"), User: &b.user}})
 	if err != nil {
 		return err
 	}

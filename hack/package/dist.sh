@@ -26,7 +26,7 @@ stage() {
 
 manual() {
 	mkdir -p "$1"
-	cp -r README.md CONTRIBUTING.md docs "$1"
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md docs "$1"
 	chmod -R u=rwX,go=rX "$1"
 }
 

@@ -4,8 +4,7 @@
 set -euo pipefail
 bin=$1 prefix=$(realpath -ms "${2/#\~/$HOME}")
 top=${3:-}$prefix
-daemons=(cmd/tasklet*)
-daemons=("${daemons[@]#cmd/}")
+daemons=(taskletd tasklet-keeper tasklet-mesos)
 umask 022
 mkdir -p "$top/bin" "$top/lib/systemd/system"
 

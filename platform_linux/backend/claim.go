@@ -3,7 +3,6 @@
 package backend
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,16 +13,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/cgroupfs"
-	"tasklet/platform_linux/xattr"
+	"tasklet/platform_linux/backend/internal/cgroupfs"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/kernel/xattr"
 	"tasklet/runtime/record"
 )
 
 const (
 	recordsDir = "records"
-	// lockPatience lets a daemon that has just been killed finish dying.
-	lockPatience = 2 * time.Second
+	// lockTimeout lets a daemon that has just been killed finish dying.
+	lockTimeout = 2 * time.Second
 )
 
 func noCgroups(err error) error {
@@ -64,8 +63,11 @@ func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
 	if !cgroup.Exists(root.Home, recordsDir) && inUse(root) {
 		return root, fmt.Errorf("the cgroup %s has processes or cgroups that are not tasklet's; give --cgroup-root one of its own", name)
 	}
+	if err := os.MkdirAll(root.Home, 0o755); err != nil {
+		return root, noCgroups(err)
+	}
 	// The locks are in a folder that only root can enter, or anyone could take them.
-	if err := cmp.Or(os.MkdirAll(root.Home, 0o755), os.MkdirAll(records.Dir, 0o700)); err != nil {
+	if err := os.MkdirAll(records.Dir, 0o700); err != nil {
 		return root, noCgroups(err)
 	}
 	if err := b.lock(records.Dir, "--cgroup-root"); err != nil {
@@ -86,7 +88,8 @@ func (b *Backend) claim(name string, config Config) (cgroup.Root, error) {
 		err = xattr.Put(b.home, stampKey, text)
 	}
 	if err != nil {
-		_, _ = os.Remove(records.Dir), os.Remove(b.home)
+		_ = os.Remove(records.Dir)
+		_ = os.Remove(b.home)
 		return root, noCgroups(err)
 	}
 	return root, nil
@@ -105,7 +108,7 @@ func inUse(root cgroup.Root) bool {
 }
 
 func (b *Backend) lock(dir, flag string) error {
-	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 		lock, err := tryLock(dir)
 		if err != nil {
 			return err

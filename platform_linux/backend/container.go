@@ -3,6 +3,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -11,12 +12,15 @@ import (
 	"strconv"
 	"strings"
 
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/containers"
-	"tasklet/platform_linux/driver"
-	"tasklet/platform_linux/launcher"
-	"tasklet/platform_linux/oci"
-	"tasklet/platform_linux/systemd"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"tasklet/platform_linux/backend/internal/cgroupstats"
+	"tasklet/platform_linux/backend/internal/containers"
+	"tasklet/platform_linux/backend/internal/driver"
+	"tasklet/platform_linux/backend/internal/oci"
+	"tasklet/platform_linux/backend/internal/userns"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/protocol/launchapi"
 	"tasklet/runtime"
 	"tasklet/runtime/images"
 	"tasklet/runtime/record"
@@ -25,14 +29,20 @@ import (
 var _ runtime.Containers = (*Backend)(nil)
 
 // Images is the node's store.
-func (b *Backend) Images() *images.Store { return b.workshop.Images }
+func (b *Backend) Images() *images.Store { return b.containers.Images }
 
 // Features implements runtime.Containers.
 func (b *Backend) Features() runtime.Features {
-	features := runtime.Features{NoNetwork: b.workshop.Network.Check(), NoRuntime: driver.ErrNoCgroups}
+	features := runtime.Features{NoNetwork: b.containers.Network.Status(), NoRuntime: driver.ErrNoCgroups}
 	if b.cgroups != nil {
-		_, features.NoRuntime = b.workshop.Runtimes.Find("")
-		features.Handlers, features.RecursiveReadOnly = b.workshop.Runtimes.Handlers(), oci.ThisHost().RecursiveReadOnly
+		_, features.NoRuntime = b.containers.Runtimes.Find("")
+		features.Handlers = b.containers.Runtimes.Handlers()
+		for _, handler := range features.Handlers {
+			if program, _ := b.containers.Runtimes.Find(handler); oci.WellKnown(program) && userns.Supported() {
+				features.UserNamespaces = append(features.UserNamespaces, handler)
+			}
+		}
+		features.RecursiveReadOnly = oci.ThisHost().RecursiveReadOnly
 	}
 	return features
 }
@@ -42,32 +52,59 @@ func (b *Backend) CheckPlace(handler, cgroupParent string) error {
 	if _, err := b.driver.Workload(runtime.Definition{ID: runtime.NewID(), Placement: runtime.Placement{Container: true, CgroupParent: cgroupParent}}); err != nil {
 		return err
 	}
-	_, err := b.workshop.Runtimes.Find(handler)
+	_, err := b.containers.Runtimes.Find(handler)
 	return err
 }
 
 // OpenPod implements runtime.Containers.
 func (b *Backend) OpenPod(ctx context.Context, id runtime.ID, pod runtime.Pod) ([]string, error) {
-	return b.workshop.Pod(id).Open(ctx, pod)
+	return b.containers.Pod(id).Open(ctx, pod)
 }
 
 // Dial implements runtime.Containers.
 func (b *Backend) Dial(ctx context.Context, pod runtime.ID, shared runtime.Namespaces, port uint16) (net.Conn, error) {
-	return b.workshop.Pod(pod).Dial(ctx, shared.HostNetwork, port)
+	return b.containers.Pod(pod).Dial(ctx, shared.HostNetwork, port)
 }
 
 // PodStats implements runtime.Containers.
 func (b *Backend) PodStats(_ context.Context, id runtime.ID, parent string) (stats runtime.PodStats, err error) {
-	if stem, isSlice := strings.CutSuffix(filepath.Base(parent), ".slice"); isSlice && b.info.Driver == string(Systemd) {
-		parent = systemd.SlicePath(stem)
-	}
 	if parent != "" {
-		if measured, err := cgroup.Top().Child(parent).Stats(); err == nil { // it may not be made yet
+		if measured, err := cgroupstats.Read(b.podParent(parent)); err == nil { // it may not be made yet
 			stats.Cgroup = &measured
 		}
 	}
-	stats.Interfaces, err = b.workshop.Pod(id).Interfaces()
+	stats.Interfaces, err = b.containers.Pod(id).Interfaces()
 	return stats, err
+}
+
+// podParent finds the cgroup that the kubelet has made for a pod.
+func (b *Backend) podParent(name string) cgroup.Group {
+	if stem, isSlice := strings.CutSuffix(filepath.Base(name), ".slice"); isSlice && b.info.Driver == string(Systemd) {
+		name = cgroup.SlicePath(stem)
+	}
+	return cgroup.Top().Child(name)
+}
+
+// MakePodCgroup implements runtime.PauseStandIns. systemd is not told: it makes no
+// scope without a process, and leaves alone an empty cgroup that it does not know.
+func (b *Backend) MakePodCgroup(ctx context.Context, id runtime.ID, parent string) error {
+	return b.containers.MakePodCgroup(ctx, id, b.podParent(parent).Child(string(id)))
+}
+
+// PodsWithCgroups implements runtime.PauseStandIns.
+func (b *Backend) PodsWithCgroups() []runtime.ID { return b.containers.PodsWithCgroups() }
+
+// PodNetworkPID implements runtime.PauseStandIns.
+func (b *Backend) PodNetworkPID(ctx context.Context, id runtime.ID) (int, error) {
+	return b.containers.PodNetworkPID(ctx, id)
+}
+
+// OCISpec implements runtime.Containers.
+func (b *Backend) OCISpec(id runtime.ID) *specs.Spec { return b.containers.Spec(id) }
+
+// EditOCISpec implements runtime.Containers.
+func (b *Backend) EditOCISpec(id runtime.ID, edit runtime.SpecEdit) error {
+	return b.containers.EditSpec(id, edit)
 }
 
 // Prepare implements runtime.Containers.
@@ -76,38 +113,49 @@ func (b *Backend) Prepare(ctx context.Context, id runtime.ID, launch runtime.Lau
 	if err != nil {
 		return runtime.Prepared{}, err
 	}
-	bundle, err := b.workshop.Prepare(ctx, id, rec.Workload, launch)
+	bundle, err := b.containers.Prepare(ctx, id, rec.Workload, launch)
 	return bundle.Prepared, err
 }
 
 // planContainer is planProcess for a container.
-func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.Request, plan launcher.Plan) (launcher.Plan, error) {
+func (b *Backend) planContainer(ctx context.Context, id runtime.ID, req driver.Request, plan launchapi.Plan) (launchapi.Plan, error) {
 	launch := req.Launch
-	bundle, err := b.workshop.Prepare(ctx, id, req.Workload, launch)
+	rlimits, err := rlimitsOf(launch, req.KeeperPID)
 	if err != nil {
 		return plan, err
 	}
+	bundle, err := b.containers.Prepare(ctx, id, req.Workload, launch)
+	if err != nil {
+		return plan, err
+	}
+	bundle.Spec.Process.Rlimits = rlimitsForOCI(rlimits)
 	if launch.Sandbox != "" {
-		owner := &launcher.User{UID: int(bundle.UID), GID: int(bundle.GID)}
+		owner := &launchapi.User{UID: int(bundle.UID), GID: int(bundle.GID)}
 		for _, group := range bundle.Groups {
 			owner.Groups = append(owner.Groups, int(group))
 		}
-		if err := furnish(ctx, launch, owner); err != nil {
+		if err := setUpSandbox(ctx, launch, owner); err != nil {
+			return plan, err
+		}
+		if err := b.setUpVolumes(ctx, launch, owner, bundle.Spec.Root.Path); err != nil {
+			return plan, err
+		}
+		if err := b.containers.MountSandboxPaths(id, bundle, launch); err != nil {
 			return plan, err
 		}
 	}
 	if other := launch.Container.PIDsOf; other != "" {
 		rec, err := b.ReadRunning(ctx, other)
-		if err != nil || b.workshop.JoinPIDs(id, rec.PID) != nil || !b.handles.alive(rec) {
+		if err != nil || b.containers.JoinPIDs(id, rec.PID) != nil || !b.handles.alive(rec) {
 			return plan, fmt.Errorf("cannot share the PID namespace of %s, which is not running", other)
 		}
 	}
 	launch.Enter(runtime.StageWorkload)
-	place, err := b.driver.Enclose(ctx, req)
+	place, err := b.driver.MakeForContainer(ctx, req)
 	if err != nil {
 		return plan, err
 	}
-	return b.workshop.Plan(id, bundle, launch, place, plan)
+	return b.containers.Plan(id, bundle, launch, place, plan)
 }
 
 func (b *Backend) asContainer(rec record.Record) containers.Running {
@@ -132,13 +180,36 @@ func (b *Backend) ReopenLog(ctx context.Context, id runtime.ID) error {
 	return b.consoles.ReopenLog(ctx, id)
 }
 
+// Checkpoint implements runtime.Containers.
+func (b *Backend) Checkpoint(ctx context.Context, id runtime.ID, checkpoint runtime.Checkpoint) error {
+	c, err := b.running(ctx, id)
+	if err != nil {
+		return err
+	}
+	return b.containers.Checkpoint(ctx, c, checkpoint)
+}
+
+// Usage implements runtime.Containers.
+func (b *Backend) Usage(ctx context.Context, id runtime.ID) (runtime.Stats, error) {
+	// The process alone names the cgroup. Reading the whole record would take as long as measuring it.
+	p, err := b.table.Process(id)
+	if err != nil || p.Container == nil || p.Exit != nil || p.StartedAt.IsZero() {
+		return b.Stats(ctx, id)
+	}
+	stats, err := cgroupstats.ReadUsage(b.cgroups.Find(cmp.Or(p.Container.Leaf, p.Workload)))
+	if cgroup.Gone(err) {
+		err = runtime.ErrNotRunning
+	}
+	return stats, err
+}
+
 // Footprint implements runtime.Containers.
 func (b *Backend) Footprint(ctx context.Context, id runtime.ID) (runtime.DiskUsage, error) {
-	return b.workshop.Footprint(ctx, id)
+	return b.containers.Footprint(ctx, id)
 }
 
 // Volume implements runtime.Containers.
-func (b *Backend) Volume() (runtime.Volume, error) { return b.workshop.Volume() }
+func (b *Backend) Volume() (runtime.Volume, error) { return b.containers.Volume() }
 
 // Census implements runtime.Containers.
 func (b *Backend) Census(ctx context.Context, id runtime.ID) (census runtime.Census, err error) {

@@ -11,32 +11,44 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"tasklet/platform_linux/console"
-	"tasklet/platform_linux/proc"
-	"tasklet/platform_linux/reaper"
+	"tasklet/platform_linux/kernel/proc"
+	"tasklet/platform_linux/protocol/bootstrap"
+	"tasklet/platform_linux/protocol/consoleapi"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
 
-// handles holds a pidfd of each running main process. If the keeper dies, its
-// successor gets them, and with them the status of whatever exited meanwhile.
-// Likewise it holds copies of consoles' descriptors, which keep terminals from
-// hanging up, input from ending, and last words from being lost.
+// handles keeps what would be lost if the keeper died.
+//
+// The kernel tells an exit status only to the parent, or from Linux 6.15 to whoever
+// opened a pidfd before the process was reaped. So the daemon holds a pidfd of each
+// running main process, and a new keeper inherits them all.
+//
+// It also holds copies of the descriptors of consoles that have input or a terminal. The
+// descriptor store has those too, but if it died with the keeper, each terminal would hang
+// up and each input would end. Other consoles need no more than the FIFOs' names.
 type handles struct {
-	// fetching keeps a copy of an input from arriving after that is closed.
+	// fetching is read-locked while copies are on their way from the keeper. Otherwise a
+	// copy of the input could arrive just after closeStdin, and the unit would never see its end.
 	fetching sync.RWMutex
 
 	mu       sync.Mutex
 	byUnit   map[runtime.ID]proc.Handle
-	consoles map[runtime.ID]console.Files
+	consoles map[runtime.ID]consoleapi.Files
+	// launchers stand in for main processes that the record does not name yet.
+	launchers map[runtime.ID]proc.Handle
+}
+
+func isInteractive(config *record.Console) bool {
+	return config != nil && (config.Stdin || config.Terminal)
 }
 
 // holdFIFOs comes before a launch: the keeper may die, and the unit end, before we could ask for copies.
 func (h *handles) holdFIFOs(id runtime.ID, config *record.Console) {
-	if config == nil || config.Terminal {
+	if !isInteractive(config) || config.Terminal {
 		return
 	}
-	files, err := console.MakeFIFOs(*config)
+	files, err := consoleapi.MakeFIFOs(*config)
 	if err != nil { // the keeper tries too, and says why
 		return
 	}
@@ -47,7 +59,7 @@ func (h *handles) holdFIFOs(id runtime.ID, config *record.Console) {
 }
 
 // holdConsole fetches the copies for a unit whose handle is held, unless it has them.
-func (h *handles) holdConsole(ctx context.Context, keeper console.Client, id runtime.ID) {
+func (h *handles) holdConsole(ctx context.Context, keeper consoleapi.Client, id runtime.ID) {
 	h.mu.Lock()
 	_, held := h.consoles[id]
 	h.mu.Unlock()
@@ -73,9 +85,28 @@ func (h *handles) closeStdin(id runtime.ID) {
 	defer h.fetching.Unlock()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if fd, ok := h.consoles[id][console.Stdin]; ok {
+	if fd, ok := h.consoles[id][consoleapi.Stdin]; ok {
 		_ = unix.Close(fd)
-		delete(h.consoles[id], console.Stdin)
+		delete(h.consoles[id], consoleapi.Stdin)
+	}
+}
+
+// holdLauncher is for a launcher that is to become a unit's main process.
+func (h *handles) holdLauncher(id runtime.ID, pid int) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.dropLauncher(id)
+	if err == nil {
+		h.launchers[id] = proc.Handle(fd)
+	}
+}
+
+// dropLauncher needs h.mu.
+func (h *handles) dropLauncher(id runtime.ID) {
+	if handle, ok := h.launchers[id]; ok {
+		handle.Close()
+		delete(h.launchers, id)
 	}
 }
 
@@ -98,6 +129,7 @@ func (h *handles) alive(rec record.Record) bool {
 		handle.Close()
 	} else {
 		h.byUnit[rec.ID] = handle
+		h.dropLauncher(rec.ID)
 	}
 	return alive
 }
@@ -125,6 +157,7 @@ func (h *handles) drop(id runtime.ID) {
 		handle.Close()
 		delete(h.byUnit, id)
 	}
+	h.dropLauncher(id)
 	h.consoles[id].Close()
 	delete(h.consoles, id)
 }
@@ -132,23 +165,28 @@ func (h *handles) drop(id runtime.ID) {
 func (h *handles) close() {
 	h.mu.Lock()
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(h.byUnit)), maps.Keys(h.consoles))
+	ids = slices.AppendSeq(ids, maps.Keys(h.launchers))
 	h.mu.Unlock()
 	for _, id := range ids {
 		h.drop(id)
 	}
 }
 
-// bequeath lists all descriptors in boot, by the numbers that inherit gives
+// passToKeeper lists all descriptors in boot, by the numbers that inherit gives
 // them, and keeps them open during start.
-func (h *handles) bequeath(boot *reaper.Boot, inherit func(fd int) int, start func()) {
+func (h *handles) passToKeeper(boot *bootstrap.Boot, inherit func(fd int) int, start func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	boot.Handles, boot.Consoles = map[runtime.ID]proc.Handle{}, map[runtime.ID]console.Files{}
+	boot.Handles = map[runtime.ID]proc.Handle{}
+	boot.Consoles = map[runtime.ID]consoleapi.Files{}
+	for id, handle := range h.launchers {
+		boot.Handles[id] = proc.Handle(inherit(int(handle)))
+	}
 	for id, handle := range h.byUnit {
 		boot.Handles[id] = proc.Handle(inherit(int(handle)))
 	}
 	for id, files := range h.consoles {
-		boot.Consoles[id] = console.Files{}
+		boot.Consoles[id] = consoleapi.Files{}
 		for stream, fd := range files {
 			boot.Consoles[id][stream] = inherit(fd)
 		}

@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 
-	"golang.org/x/sys/unix"
-
 	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
@@ -16,48 +14,39 @@ import (
 type host struct{ *Backend }
 
 func (h host) Workload(def runtime.Definition) (string, error) { return h.driver.Workload(def) }
-func (h host) Alive(rec record.Record) bool                    { return h.handles.alive(rec) }
+func (h host) HoldProcess(rec record.Record) bool              { return h.handles.alive(rec) }
 func (h host) Forget(id runtime.ID)                            { h.handles.drop(id) }
 
-func (h host) Attend(ctx context.Context, rec record.Record) {
-	if rec.Process.Streams() != nil {
+func (h host) HoldConsole(ctx context.Context, rec record.Record) {
+	if isInteractive(rec.Process.Streams()) {
 		h.handles.holdConsole(ctx, h.consoles, rec.ID)
 	}
-	if rec.Container() != nil && !h.listed.Load() {
-		h.asContainer(rec).EndOrphanedExecs()
+}
+
+func (h host) EndOrphanedExecs(rec record.Record) {
+	if rec.Container() != nil {
+		container := h.asContainer(rec)
+		h.containers.EndOrphanedCheckpoint(container)
+		container.EndOrphanedExecs()
+	}
+	for _, over := range h.sessions.execs.Adopt(rec.ID) {
+		h.noteExecUntil(rec, over)
+	}
+	h.sessions.inputs.Adopt(rec.ID)
+	// While the record says that an exec runs, the keeper puts every OOM kill down to that exec.
+	if h.sharesOOMCount(rec) {
+		h.countExecs(rec, 0)
 	}
 }
 
-func (h host) Halt(ctx context.Context, rec record.Record, how runtime.StopMode) (err error) {
-	// The main process may have exited with the outcome not yet written. The rest
-	// of the unit gets the signal all the same.
-	alive := rec.Untracked || h.handles.alive(rec)
-	switch c := rec.Container(); {
-	case how == runtime.Forced:
-		err = h.kill(ctx, rec)
-	case c == nil:
-		err = h.send(ctx, rec, unix.SIGTERM, true)
-	default:
-		err = h.send(ctx, rec, unix.Signal(c.StopSignal), !c.MainOnly)
-	}
-	if err == nil && !alive {
-		err = runtime.ErrNotRunning
-	}
-	return err
-}
-
-// kill also reaches a main process that root has moved out of its workload.
-func (h host) kill(ctx context.Context, rec record.Record) error {
-	return errors.Join(h.tree(rec).Kill(ctx), h.handles.signal(rec.ID, unix.SIGKILL))
-}
-
-func (h host) Dismantle(ctx context.Context, rec record.Record) error {
+func (h host) RemoveWorkload(ctx context.Context, rec record.Record) error {
 	err := h.kill(ctx, rec)
+	h.sessions.unitEnded(rec.ID)
 	if rec.Workload != "" {
 		err = errors.Join(err, h.driver.Remove(ctx, rec.Workload))
 	}
 	if err != nil {
 		return err // a process may still need its files
 	}
-	return h.workshop.Remove(ctx, rec.ID, rec.Container())
+	return h.containers.Remove(ctx, rec.ID, rec.Container())
 }

@@ -16,21 +16,24 @@ import (
 	"github.com/coreos/go-systemd/v22/util"
 	"golang.org/x/sys/unix"
 
-	"tasklet/platform_linux/cgroup"
-	"tasklet/platform_linux/cgroupfs"
-	"tasklet/platform_linux/cni"
-	"tasklet/platform_linux/console"
-	"tasklet/platform_linux/containers"
-	"tasklet/platform_linux/driver"
-	"tasklet/platform_linux/files"
-	"tasklet/platform_linux/oci"
-	"tasklet/platform_linux/overlay"
-	"tasklet/platform_linux/proc"
-	"tasklet/platform_linux/systemd"
-	"tasklet/platform_linux/xattr"
+	"tasklet/platform_linux/backend/internal/cgroupfs"
+	"tasklet/platform_linux/backend/internal/cnihost"
+	"tasklet/platform_linux/backend/internal/containers"
+	"tasklet/platform_linux/backend/internal/driver"
+	"tasklet/platform_linux/backend/internal/dynamicuser"
+	"tasklet/platform_linux/backend/internal/oci"
+	"tasklet/platform_linux/backend/internal/overlay"
+	"tasklet/platform_linux/backend/internal/quota"
+	"tasklet/platform_linux/backend/internal/systemd"
+	"tasklet/platform_linux/kernel/cgroup"
+	"tasklet/platform_linux/kernel/files"
+	"tasklet/platform_linux/kernel/proc"
+	"tasklet/platform_linux/kernel/xattr"
+	"tasklet/platform_linux/protocol/consoleapi"
 	"tasklet/runtime"
+	"tasklet/runtime/cni"
 	"tasklet/runtime/images"
-	"tasklet/runtime/keeper"
+	"tasklet/runtime/keeperapi"
 	"tasklet/runtime/lifecycle"
 	"tasklet/runtime/record"
 )
@@ -48,6 +51,11 @@ const (
 
 const defaultRoot = "/tasklet"
 
+// NewNetwork takes the places of the CNI configuration and plugins.
+func NewNetwork(confDir string, binDirs []string) cni.Network {
+	return cni.Network{ConfDir: confDir, BinDirs: binDirs, Host: cnihost.Host{}, Collector: &cni.Collector{}}
+}
+
 // Config says which instance of tasklet to open. Its paths are absolute.
 type Config struct {
 	Driver DriverName
@@ -56,19 +64,27 @@ type Config struct {
 	RunDir        string
 	DataDir       string
 	KeeperProgram string
+	// DynamicUsers counts only for a daemon that is root.
+	DynamicUsers runtime.UserRange
+	ProcessLimit ProcessLimit
 
 	// OCIRuntime is empty for whichever works. Handlers has others by name.
-	OCIRuntime        string
-	Handlers          map[string]string
-	Network           cni.Network
+	OCIRuntime string
+	Handlers   map[string]string
+	Network    cni.Network
+	// CDIDirs have the files that describe devices. A later folder overrides an earlier one.
+	CDIDirs           []string
 	RegistryConfigDir string
+	DockerConfigDir   string
 	PullStallTimeout  time.Duration
 }
 
 // Open locks the instance, making it if need be, and connects to its keeper.
 func Open(ctx context.Context, config Config) (*Backend, error) {
-	b := &Backend{}
-	b.handles.byUnit, b.handles.consoles = map[runtime.ID]proc.Handle{}, map[runtime.ID]console.Files{}
+	b := &Backend{processLimit: config.ProcessLimit, execs: execCounts{byUnit: map[runtime.ID]int{}}}
+	b.handles.byUnit = map[runtime.ID]proc.Handle{}
+	b.handles.launchers = map[runtime.ID]proc.Handle{}
+	b.handles.consoles = map[runtime.ID]consoleapi.Files{}
 	go proc.GrowDescriptorTable()
 	if err := b.open(ctx, config); err != nil {
 		return nil, errors.Join(err, b.Close())
@@ -77,6 +93,11 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 }
 
 func (b *Backend) open(ctx context.Context, config Config) (err error) {
+	if config.DynamicUsers.First != 0 && os.Geteuid() == 0 {
+		if b.dynamicUsers, err = dynamicuser.New(config.DynamicUsers); err != nil {
+			return err
+		}
+	}
 	if config.Driver == Auto {
 		config.Driver = choose(config.CgroupRoot)
 	}
@@ -95,7 +116,7 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	}
 	for _, dir := range []string{config.RunDir, config.DataDir} {
 		if err := os.MkdirAll(dir, 0o711); err != nil {
-			return fmt.Errorf("%w; choose other folders with --run-dir and --data-dir", err)
+			return fmt.Errorf("%w; choose other directories with --run-dir and --data-dir", err)
 		}
 	}
 	if err := b.lock(config.RunDir, "--run-dir"); err != nil {
@@ -104,11 +125,14 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	if b.info, err = hostInfo(config); err != nil {
 		return err
 	}
-	b.workshop = b.newWorkshop(config)
-	b.workshop.Images = images.Open(images.Config{
+	b.dataDir = config.DataDir
+	b.quotas = quota.Find(config.DataDir)
+	b.containers = b.newContainerManager(config)
+	b.containers.Images = images.Open(images.Config{
 		Dir: filepath.Join(config.DataDir, "images"), Layers: overlay.Layers{}, Disk: files.Disk,
-		RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
+		RegistryConfigDir: config.RegistryConfigDir, DockerConfigDir: config.DockerConfigDir, StallTimeout: config.PullStallTimeout,
 	})
+	b.sessions = b.openSessionFolders()
 	return b.openKeeper(ctx, config)
 }
 
@@ -142,7 +166,8 @@ func (b *Backend) openSystemd(config Config) error {
 	if _, err := b.claim("/"+stem, config); err != nil {
 		return err
 	}
-	b.driver, b.cgroups = d, new(d.Root())
+	b.driver = d
+	b.cgroups = new(d.Root())
 	return nil
 }
 
@@ -155,35 +180,46 @@ func (b *Backend) openCgroupfs(config Config) error {
 	if err != nil {
 		return noCgroups(err)
 	}
-	b.driver, b.cgroups = d, &root.Group
+	b.driver = d
+	b.cgroups = &root.Group
 	return nil
 }
 
 // instance keeps apart the things of cgroup roots that share a folder.
 func (b *Backend) instance() string { return string(runtime.HashID(runtime.KindNode, b.home)[:8]) }
 
-func (b *Backend) newWorkshop(config Config) *containers.Workshop {
-	return &containers.Workshop{
+func (b *Backend) newContainerManager(config Config) *containers.Manager {
+	return &containers.Manager{
 		RunDir: filepath.Join(config.RunDir, b.instance()), DataDir: filepath.Join(config.DataDir, b.instance()),
-		InitProgram: config.KeeperProgram, Network: config.Network,
+		KeeperProgram: config.KeeperProgram, Network: config.Network, CDIDirs: config.CDIDirs,
 		Runtimes: oci.Runtimes{Default: config.OCIRuntime, Named: config.Handlers, Systemd: config.Driver == Systemd},
 	}
 }
 
 func (b *Backend) openKeeper(ctx context.Context, config Config) error {
-	site := b.newKeeperSite(config)
-	if len(site.boot.Socket) >= len(unix.RawSockaddrUnix{}.Path) {
-		return fmt.Errorf("the path %s is too long for a socket; choose a shorter --run-dir", site.boot.Socket)
+	control := b.newKeeperControl(config)
+	if len(control.boot.Socket) >= len(unix.RawSockaddrUnix{}.Path) {
+		return fmt.Errorf("the path %s is too long for a socket; choose a shorter --run-dir", control.boot.Socket)
 	}
-	var records record.Store = xattr.Store{Dir: site.boot.RecordDir}
+	var records record.Store = xattr.Store{Dir: control.boot.RecordDir}
 	if b.home == "" {
 		b.mirror = record.NewMemory(nil)
-		connect := func(ctx context.Context) (*keeper.Client, error) { return b.Keeper.Client(ctx) }
-		records = keeper.RemoteStore{Connect: connect, Mirror: b.mirror}
+		connect := func(ctx context.Context) (*keeperapi.Client, error) { return b.Keeper.Client(ctx) }
+		records = keeperapi.RemoteStore{Connect: connect, Mirror: b.mirror}
 	}
-	b.consoles = console.Client{KeeperSocket: site.boot.Socket}
-	b.Core = lifecycle.New(host{b}, records, site)
-	return b.Keeper.Open(ctx)
+	b.table = record.Table{Store: records}
+	b.consoles = consoleapi.Client{KeeperSocket: control.boot.Socket}
+	b.Core = lifecycle.New(host{b}, records, control)
+	if err := b.Keeper.Open(ctx); err != nil {
+		return err
+	}
+	b.raiseOpenFiles(ctx)
+	return nil
+}
+
+func hasSELinux() bool {
+	_, err := os.Stat("/sys/fs/selinux/enforce")
+	return err == nil
 }
 
 func hostInfo(config Config) (runtime.Info, error) {
@@ -197,6 +233,7 @@ func hostInfo(config Config) (runtime.Info, error) {
 		BootID:         strings.TrimSpace(string(bootID)),
 		EnforcesLimits: config.Driver != None,
 		SandboxPath:    oci.SandboxPath,
+		SELinux:        hasSELinux(),
 		CPUs:           goruntime.NumCPU(),
 		MemoryBytes:    system.Totalram * uint64(system.Unit),
 		DiskBytes:      disk.Blocks * uint64(disk.Bsize),

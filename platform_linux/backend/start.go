@@ -3,23 +3,18 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
-	"path/filepath"
 	"sync"
 
-	"github.com/moby/sys/user"
-
-	"tasklet/platform_linux/console"
-	"tasklet/platform_linux/containers"
-	"tasklet/platform_linux/driver"
-	"tasklet/platform_linux/launcher"
-	"tasklet/platform_linux/pod"
+	"tasklet/platform_linux/backend/internal/containers"
+	"tasklet/platform_linux/backend/internal/driver"
+	"tasklet/platform_linux/backend/internal/pod"
+	"tasklet/platform_linux/protocol/consoleapi"
+	"tasklet/platform_linux/protocol/launchapi"
 	"tasklet/runtime"
-	"tasklet/runtime/keeper"
+	"tasklet/runtime/keeperlink"
 	"tasklet/runtime/record"
 )
 
@@ -27,13 +22,21 @@ import (
 func (b *Backend) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) error {
 	err := b.Core.Start(ctx, id, launch)
 	if err == nil && launch.Container != nil {
-		b.workshop.Started(id)
+		b.containers.Started(id)
 	}
 	return err
 }
 
-func (h host) Plan(ctx context.Context, to *keeper.Peer, rec record.Record, launch runtime.Launch) (encoded json.RawMessage, reserved int, err error) {
-	encoded, err = h.prepare(ctx, rec.ID, driver.Request{
+// Plan is the daemon's part of a launch. It makes everything that the process
+// will need, and returns the plan that the keeper passes on to a launcher. Each
+// step is safe to repeat, since a daemon that dies here is followed by one that begins again.
+func (h host) Plan(ctx context.Context, to *keeperlink.Peer, rec record.Record, launch runtime.Launch) (encoded json.RawMessage, reserved int, err error) {
+	launch.Limits = h.withDefaults(launch.Limits)
+	if launch.Console == nil && launch.Sandbox != "" { // All output passes through the keeper.
+		launch.Console = &runtime.Console{Sandbox: launch.Sandbox}
+	}
+	req := driver.Request{
+		ID:        rec.ID,
 		Workload:  rec.Workload,
 		Launch:    launch,
 		KeeperPID: to.PID,
@@ -41,117 +44,124 @@ func (h host) Plan(ctx context.Context, to *keeper.Peer, rec record.Record, laun
 			reserved, err = to.Reserve(ctx, rec.ID)
 			return reserved, err
 		},
-	})
-	if err == nil && h.mirror != nil {
-		// The keeper's claim dies with it, and the next one must not launch again.
-		_ = record.Book{Store: h.mirror}.SetProcess(rec.ID, record.Process{})
 	}
-	return encoded, reserved, err
-}
-
-// prepare makes the sandbox and the workload, and returns the launcher's plan.
-func (b *Backend) prepare(ctx context.Context, id runtime.ID, req driver.Request) (encoded json.RawMessage, err error) {
-	launch := req.Launch
-	plan := launcher.Plan{
-		Workload: req.Workload,
+	plan := launchapi.Plan{
+		Workload: rec.Workload,
 		Dir:      launch.Sandbox,
-		Stdout:   filepath.Join(launch.Sandbox, runtime.Stdout),
-		Stderr:   filepath.Join(launch.Sandbox, runtime.Stderr),
-		OOMScore: oomScore(launch.Limits, b.info.MemoryBytes),
+		Stdout:   os.DevNull,
+		Stderr:   os.DevNull,
+		OOMScore: h.oomScore(launch.Limits, 0),
+		Grace:    launch.Grace,
+		MaxTime:  launch.MaxTime,
+
+		SurviveOOM: launch.Settings.SurviveOOM,
 	}
+
 	if launch.Group != nil {
 		if err := makeVolumes(*launch.Group); err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 	}
+
+	// Either way this makes the network, the sandbox and the workload.
 	if launch.Container != nil {
-		plan, err = b.planContainer(ctx, id, req, plan)
+		plan, err = h.planContainer(ctx, rec.ID, req, plan)
 	} else {
-		plan, err = b.planProcess(ctx, id, req, plan)
+		plan, err = h.planProcess(ctx, rec.ID, req, plan)
 	}
 	if err != nil {
-		return nil, err
+		return nil, reserved, err
 	}
-	b.handles.holdFIFOs(id, (&record.Process{Container: plan.Container, Console: plan.Console}).Streams())
-	return json.Marshal(plan)
+
+	process := record.Process{Container: plan.Container, Console: plan.Console}
+	h.handles.holdFIFOs(rec.ID, process.Streams())
+
+	if encoded, err = json.Marshal(plan); err != nil {
+		return nil, reserved, err
+	}
+	if h.mirror != nil {
+		// Without cgroups there are no pins, and the keeper may die and the task end before
+		// we hear of its start. The launcher becomes the task, so its handle has the status.
+		if _, err := req.LauncherPID(ctx); err != nil {
+			return nil, 0, err
+		}
+		h.handles.holdLauncher(rec.ID, reserved)
+	}
+	return encoded, reserved, nil
 }
 
-func (b *Backend) planProcess(ctx context.Context, id runtime.ID, req driver.Request, plan launcher.Plan) (_ launcher.Plan, err error) {
+// planProcess completes the plan of a task without an image, and makes what that needs.
+func (b *Backend) planProcess(ctx context.Context, id runtime.ID, req driver.Request, plan launchapi.Plan) (_ launchapi.Plan, err error) {
 	launch := req.Launch
 	if err := b.planCommand(&plan, launch, launch.Console != nil && launch.Console.Terminal); err != nil {
 		return plan, err
 	}
+	if err := planSettings(&plan, launch, req.KeeperPID); err != nil {
+		return plan, err
+	}
 	if config := launch.Console; config != nil {
-		dir := b.workshop.ConsoleDir(id)
+		dir := b.containers.ConsoleDir(id)
 		containers.UseConsole(&plan, dir, *config)
-		if plan.Console, plan.Terminal = (&record.Console{Console: *config, Dir: dir}), config.Terminal; config.Terminal {
-			link := console.Terminal.Path(dir)
-			plan.Stdin, plan.Stdout, plan.Stderr = link, link, link
+		plan.Console = (&record.Console{Console: *config, Dir: dir})
+		plan.Terminal = config.Terminal
+		if config.Terminal {
+			link := consoleapi.Terminal.Path(dir)
+			plan.Stdin = link
+			plan.Stdout = link
+			plan.Stderr = link
 		}
 	}
 	if plan.Network != "" {
 		launch.Enter(runtime.StageNetwork)
-		if plan.Addresses, err = b.workshop.OpenShared(ctx, *launch.Group); err != nil {
+		if plan.Addresses, err = b.containers.OpenShared(ctx, *launch.Group); err != nil {
 			return plan, err
 		}
 	}
-	if err := furnish(ctx, launch, plan.User); err != nil {
+	// The workload is made beside the files, unless those may take long: under systemd a launcher waits in it.
+	makeWorkload := sync.OnceValues(func() (launchapi.Entry, error) { return b.driver.Make(ctx, req) })
+	if launch.Fill == nil && len(plan.Binds) == 0 {
+		var aside sync.WaitGroup
+		defer aside.Wait()
+		aside.Go(func() { _, _ = makeWorkload() })
+	}
+	if err := setUpSandbox(ctx, launch, plan.User); err != nil {
+		return plan, err
+	}
+	if err := b.setUpVolumes(ctx, launch, plan.User, ""); err != nil {
+		return plan, err
+	}
+	if err := b.nameDynamicUser(&plan, id, launch); err != nil {
 		return plan, err
 	}
 	launch.Enter(runtime.StageWorkload)
-	plan.Entry, err = b.driver.Make(ctx, req)
+	plan.Entry, err = makeWorkload()
+	if len(launch.Settings.Rlimits) > 0 {
+		// They hold for the whole launcher, which could not serve again, and might not even live to report a fork.
+		plan.Entry = plan.Entry.WithoutFork()
+	}
 	return plan, err
 }
 
-// planCommand fills in what a unit's main process and those that visit it have alike.
-func (b *Backend) planCommand(plan *launcher.Plan, launch runtime.Launch, terminal bool) error {
-	plan.Program, plan.Argv = launch.Program, launch.Argv
+// planCommand fills in what a unit's main process and its execs have alike.
+func (b *Backend) planCommand(plan *launchapi.Plan, launch runtime.Launch, terminal bool) error {
+	plan.Program = launch.Program
+	plan.Argv = launch.Argv
 	if launch.Shell != "" {
-		plan.Program, plan.Argv = "/bin/sh", []string{"sh", "-c", launch.Shell}
+		plan.Program = "/bin/sh"
+		plan.Argv = []string{"sh", "-c", launch.Shell}
 	}
 	if group := launch.Group; group != nil && !group.Pod.HostNetwork {
-		plan.Network = b.workshop.Pod(group.ID).Pin(pod.Network)
+		plan.Network = b.containers.Pod(group.ID).Pin(pod.Network)
 	}
-	account, err := ownAccount()
-	if launch.User != "" {
-		account, err = lookUp(launch.User)
-	}
+	plan.Binds = volumeBinds(launch)
+	home, err := b.planUser(plan, launch)
 	if err != nil {
 		return err
 	}
-	if launch.User != "" && os.Geteuid() == 0 {
-		plan.User = &launcher.User{UID: account.Uid, GID: account.Gid, Groups: account.Sgids}
-	} else if account.Uid != os.Geteuid() {
-		return fmt.Errorf("cannot run as the user %q: taskletd is not running as root", launch.User)
-	}
-	plan.Env = []string{"PATH=" + launcher.DefaultPath, "HOME=" + account.Home}
+	plan.Env = []string{"PATH=" + launchapi.DefaultPath, "HOME=" + home}
 	if terminal {
 		plan.Env = append(plan.Env, "TERM=xterm")
 	}
 	plan.Env = runtime.LastOfEach(append(plan.Env, launch.Env...))
 	return nil
-}
-
-var ownAccount = sync.OnceValues(func() (*user.ExecUser, error) { return lookUp("") })
-
-func lookUp(name string) (*user.ExecUser, error) {
-	defaults := &user.ExecUser{Uid: os.Geteuid(), Gid: os.Getegid(), Home: "/"}
-	if name != "" && os.Geteuid() == 0 {
-		defaults.Gid = 65534 // a number that has no account must not get root's group
-	}
-	account, err := user.GetExecUserPath(name, defaults, "/etc/passwd", "/etc/group")
-	if err != nil {
-		return nil, fmt.Errorf("unknown user %q (%w); give names from /etc/passwd and /etc/group, or UID:GID", name, err)
-	}
-	account.Home = cmp.Or(account.Home, "/")
-	return account, nil
-}
-
-// oomScore makes a task that may use more than it asked for the host's first
-// victim, the more so the less it asked for.
-func oomScore(limits runtime.Limits, hostBytes uint64) int {
-	if limits.MemoryRequestBytes == 0 || limits.MemoryRequestBytes == limits.MemoryLimitBytes {
-		return 0
-	}
-	return max(1000-int(1000*float64(limits.MemoryRequestBytes)/float64(hostBytes)), 0)
 }

@@ -1,6 +1,9 @@
 //go:build windows
 
 // Package backend is the runtime.Runtime of Windows. A unit's workload is a named job object.
+//
+// It runs in taskletd. It makes sandboxes and containers, signals and limits jobs, and
+// starts the keeper. Making a job and starting its main process are the keeper's.
 package backend
 
 import (
@@ -10,26 +13,29 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"tasklet/platform_windows/console"
-	"tasklet/platform_windows/hcs"
-	"tasklet/platform_windows/job"
-	"tasklet/platform_windows/object"
-	"tasklet/platform_windows/section"
+	"tasklet/platform_windows/backend/containers"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/object"
+	"tasklet/platform_windows/kernel/section"
+	"tasklet/platform_windows/protocol/consoleapi"
 	"tasklet/runtime"
 	"tasklet/runtime/lifecycle"
 )
 
 // Backend implements runtime.Runtime and runtime.Containers.
 type Backend struct {
+	runtime.NoPauseStandIns
 	*lifecycle.Core
-	info     runtime.Info
-	instance object.Instance
-	lock     windows.Handle
-	dataDir  string
-	store    *section.Store
-	workshop hcs.Workshop
+	info       runtime.Info
+	instance   object.Instance
+	lock       windows.Handle
+	dataDir    string
+	store      *section.Store
+	containers containers.Manager
 	// helper is the keeper's program, and supervisor the one that runs beside a container.
 	helper, supervisor string
+	// noSupervisor says why there is none. Tasks without an image run all the same.
+	noSupervisor error
 
 	mu   sync.Mutex
 	held map[runtime.ID]*held
@@ -67,10 +73,16 @@ func (b *Backend) Update(ctx context.Context, id runtime.ID, limits runtime.Limi
 	if err != nil {
 		return err
 	} else if rec.Container() != nil {
-		return b.workshop.Update(id, limits)
+		return b.containers.Update(ctx, id, limits)
 	}
 	return b.withJob(id, func(j job.Job) error { return j.SetLimits(b.enforceable(limits)) })
 }
+
+// UpdateOOMScore implements runtime.Runtime. Windows refuses an allocation, and kills nothing for it.
+func (*Backend) UpdateOOMScore(context.Context, runtime.ID, runtime.Limits) error { return nil }
+
+// DynamicUsers is nil, since Windows has no user without an account.
+func (*Backend) DynamicUsers() runtime.DynamicUsers { return nil }
 
 // Stats implements runtime.Runtime.
 func (b *Backend) Stats(ctx context.Context, id runtime.ID) (stats runtime.Stats, err error) {
@@ -79,7 +91,7 @@ func (b *Backend) Stats(ctx context.Context, id runtime.ID) (stats runtime.Stats
 		return stats, err
 	}
 	if rec.Container() != nil {
-		stats, err = b.workshop.Stats(id)
+		stats, err = b.containers.Stats(ctx, id)
 	} else {
 		err = b.withJob(id, func(j job.Job) (err error) {
 			stats, err = j.Stats()
@@ -89,10 +101,26 @@ func (b *Backend) Stats(ctx context.Context, id runtime.ID) (stats runtime.Stats
 	if err != nil || rec.Process.Streams() == nil {
 		return stats, err
 	}
-	if stats.DroppedOutputBytes, err = b.consoleOf(id).Dropped(ctx); errors.Is(err, console.ErrNoSupervisor) {
+	if stats.DroppedOutputBytes, err = b.consoleOf(id).Dropped(ctx); errors.Is(err, consoleapi.ErrNoSupervisor) {
 		err = nil
 	}
 	return stats, b.unlessEnded(ctx, id, err)
+}
+
+// FinalStats implements runtime.Runtime. A container's counters go with the container.
+func (b *Backend) FinalStats(ctx context.Context, id runtime.ID) (stats runtime.Stats, err error) {
+	rec, err := b.Read(ctx, id)
+	if err != nil {
+		return stats, err
+	}
+	if rec.Container() != nil {
+		return stats, runtime.ErrNotRunning
+	}
+	err = b.withJob(id, func(j job.Job) (err error) {
+		stats, err = j.Stats()
+		return err
+	})
+	return stats, err
 }
 
 // Purge destroys every unit and ends the keeper. Only Close may follow.
@@ -114,7 +142,8 @@ func (b *Backend) Close() error {
 		h.close()
 	}
 	clear(b.held)
-	if b.store.Close(); b.lock == 0 {
+	b.store.Close()
+	if b.lock == 0 {
 		return nil
 	}
 	return windows.Close(b.lock)

@@ -7,8 +7,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
-	goruntime "runtime"
 	"strconv"
 	"time"
 	"unsafe"
@@ -17,19 +17,22 @@ import (
 	"golang.org/x/sys/windows"
 	"golang.org/x/sys/windows/registry"
 
-	"tasklet/platform_windows/files"
-	"tasklet/platform_windows/hcs"
-	"tasklet/platform_windows/job"
-	"tasklet/platform_windows/object"
-	"tasklet/platform_windows/section"
+	"tasklet/platform_windows/backend/containers"
+	"tasklet/platform_windows/backend/internal/cnihost"
+	"tasklet/platform_windows/kernel/files"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/object"
+	"tasklet/platform_windows/kernel/section"
+	"tasklet/platform_windows/protocol/shimapi"
 	"tasklet/runtime"
+	"tasklet/runtime/cni"
 	"tasklet/runtime/images"
 	"tasklet/runtime/lifecycle"
 	"tasklet/runtime/record"
 )
 
-// lockPatience lets a daemon that has just been killed finish dying.
-const lockPatience = 2 * time.Second
+// lockTimeout lets a daemon that has just been killed finish dying.
+const lockTimeout = 2 * time.Second
 
 // Config says which instance of tasklet to open. Its paths are absolute.
 type Config struct {
@@ -39,11 +42,13 @@ type Config struct {
 	KeeperProgram   string
 
 	RegistryConfigDir string
+	DockerConfigDir   string
 	PullStallTimeout  time.Duration
-	// HCS is nil for the host's own. Supervisor must call hcs.Supervise with the
-	// same one, and is empty for the keeper's program.
-	HCS        hcs.Service
-	Supervisor string
+	// Shim and PauseImage are empty for the defaults.
+	Shim, PauseImage string
+	Network          cni.Network
+	// HCS is nil for the host's own.
+	HCS containers.Service
 }
 
 // Open locks the instance, and connects to its keeper.
@@ -60,27 +65,36 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 	for began := time.Now(); b.lock == 0; time.Sleep(5 * time.Millisecond) {
 		if b.lock, err = b.instance.Lock("daemon"); err != nil {
 			return err
-		} else if b.lock == 0 && time.Since(began) > lockPatience {
-			return errors.New("another taskletd is running; stop it, or give this one its own --cgroup-root, folders and --socket")
+		} else if b.lock == 0 && time.Since(began) > lockTimeout {
+			return errors.New("another taskletd is running; stop it, or give this one its own --cgroup-root, directories and --socket")
 		}
 	}
-	if err := cmp.Or(object.MkdirAll(config.RunDir), object.MkdirAll(config.DataDir)); err != nil {
-		return fmt.Errorf("%w; choose other folders with --run-dir and --data-dir", err)
+	for _, dir := range []string{config.RunDir, config.DataDir} {
+		if err := object.MkdirAll(dir); err != nil {
+			return fmt.Errorf("%w; choose other directories with --run-dir and --data-dir", err)
+		}
 	}
 	if b.info, err = hostInfo(config.DataDir); err != nil {
 		return err
 	}
 	b.dataDir = config.DataDir
-	b.workshop = hcs.Workshop{Service: cmp.Or[hcs.Service](config.HCS, hcs.Host{}), Owner: string(b.instance), Dir: filepath.Join(config.DataDir, string(b.instance))}
-	b.workshop.Images = images.Open(images.Config{
-		Dir: filepath.Join(config.DataDir, "images"), Layers: hcs.Layers{Service: b.workshop.Service, ContainersDir: b.workshop.Dir},
-		Disk: files.Disk, RegistryConfigDir: config.RegistryConfigDir, StallTimeout: config.PullStallTimeout,
+	config.Network.Host = cnihost.Host{}
+	config.Network.Collector = &cni.Collector{}
+	installDir := filepath.Dir(config.KeeperProgram)
+	b.containers = containers.Manager{
+		Service: cmp.Or[containers.Service](config.HCS, containers.Host{}), Instance: b.instance, Dir: filepath.Join(config.DataDir, string(b.instance)),
+		Network: config.Network, Shims: shimPlaces(config.Shim, installDir), PauseImage: cmp.Or(config.PauseImage, containers.DefaultPauseImage),
+	}
+	b.containers.Images = images.Open(images.Config{
+		Dir: filepath.Join(config.DataDir, "images"), Layers: containers.Layers{Service: b.containers.Service, ContainersDir: b.containers.Dir},
+		Disk: files.Disk, RegistryConfigDir: config.RegistryConfigDir, DockerConfigDir: config.DockerConfigDir, StallTimeout: config.PullStallTimeout,
 	})
-	site, err := newSite(b.instance, config)
+	control, err := newKeeperControl(b.instance, config)
 	if err != nil {
 		return err
 	}
-	b.helper, b.supervisor = site.program, cmp.Or(config.Supervisor, site.program)
+	b.helper = control.program
+	b.supervisor, b.noSupervisor = copyProgram(filepath.Join(installDir, "tasklet-hcs.exe"), "tasklet-hcs", config.RunDir)
 
 	// The keeper may be about to make way for a new one, and then only we hold what has ended.
 	ids, err := b.store.IDs()
@@ -88,12 +102,19 @@ func (b *Backend) open(ctx context.Context, config Config) (err error) {
 		return err
 	}
 	for _, id := range ids {
-		if rec, err := (record.Book{Store: b.store}).Skim(id); err == nil && rec.Phase() == runtime.Running {
+		if rec, err := (record.Table{Store: b.store}).ReadState(id); err == nil && rec.Phase() == runtime.Running {
 			b.alive(rec)
 		}
 	}
-	b.Core = lifecycle.New(host{b}, b.heldRecords(), site)
+	b.Core = lifecycle.New(host{b}, b.heldRecords(), control)
 	return b.Keeper.Open(ctx)
+}
+
+func shimPlaces(given, installDir string) []string {
+	if given != "" {
+		return []string{given}
+	}
+	return []string{filepath.Join(installDir, shimapi.ProgramName), shimapi.ProgramName, filepath.Join(os.Getenv("ProgramFiles"), "containerd", shimapi.ProgramName)}
 }
 
 var memoryStatus = windows.NewLazySystemDLL("kernel32.dll").NewProc("GlobalMemoryStatusEx")
@@ -109,8 +130,8 @@ func hostInfo(dataDir string) (runtime.Info, error) {
 		return runtime.Info{}, err
 	}
 	info := runtime.Info{
-		OS: "windows", Driver: "jobs", BootID: bootID(), EnforcesLimits: job.Enforced(), SandboxPath: hcs.SandboxPath,
-		CPUs: goruntime.NumCPU(), MemoryBytes: memory.total,
+		OS: "windows", Driver: "jobs", BootID: bootID(), EnforcesLimits: job.Enforced(), SandboxPath: containers.SandboxPath,
+		CPUs: job.CPUs(), MemoryBytes: memory.total,
 	}
 	return info, windows.GetDiskFreeSpaceEx(windows.StringToUTF16Ptr(dataDir), nil, &info.DiskBytes, nil)
 }

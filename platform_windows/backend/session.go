@@ -10,10 +10,11 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"tasklet/platform_windows/console"
-	"tasklet/platform_windows/job"
-	"tasklet/platform_windows/process"
-	"tasklet/platform_windows/stdio"
+	"tasklet/platform_windows/kernel/account"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/process"
+	"tasklet/platform_windows/kernel/stdio"
+	"tasklet/platform_windows/protocol/consoleapi"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
@@ -37,7 +38,9 @@ func (b *Backend) unlessEnded(ctx context.Context, id runtime.ID, err error) err
 	return err
 }
 
-func (b *Backend) consoleOf(id runtime.ID) console.Address { return console.AddressOf(b.instance, id) }
+func (b *Backend) consoleOf(id runtime.ID) consoleapi.Address {
+	return consoleapi.AddressOf(b.instance, id)
+}
 
 // Exec implements runtime.Sessions.
 func (b *Backend) Exec(ctx context.Context, id runtime.ID, launch runtime.Launch, streams runtime.Streams) (code int, err error) {
@@ -46,10 +49,10 @@ func (b *Backend) Exec(ctx context.Context, id runtime.ID, launch runtime.Launch
 		return 0, err
 	}
 	if rec.Container() != nil {
-		code, err = b.workshop.Exec(ctx, id, b.consoleOf(id), launch, streams)
+		code, err = b.containers.Exec(ctx, id, b.consoleOf(id), launch, streams)
 	} else {
 		err = b.withJob(id, func(j job.Job) (err error) {
-			code, err = b.visit(ctx, id, j, launch, streams)
+			code, err = b.execInJob(ctx, rec, j, launch, streams)
 			return err
 		})
 	}
@@ -59,13 +62,17 @@ func (b *Backend) Exec(ctx context.Context, id runtime.ID, launch runtime.Launch
 	return code, b.unlessEnded(ctx, id, err)
 }
 
-// visit runs a process in a job within the unit's, which ends with our handle to it.
-func (b *Backend) visit(ctx context.Context, id runtime.ID, workload job.Job, launch runtime.Launch, streams runtime.Streams) (int, error) {
+// execInJob runs a process in a job within the unit's, which ends with our handle to it.
+func (b *Backend) execInJob(ctx context.Context, rec record.Record, workload job.Job, launch runtime.Launch, streams runtime.Streams) (int, error) {
 	command, err := process.CommandOf(launch)
 	if err != nil {
 		return 0, runtime.Refuse("%w", err)
 	}
-	own, err := job.Leashed()
+	if rec.Process == nil {
+		return 0, runtime.Refuse("its record is damaged, so its user is not known")
+	}
+	command.Account = account.Account(rec.Process.Account)
+	own, err := job.NewKillOnClose()
 	if err != nil {
 		return 0, err
 	}
@@ -76,16 +83,16 @@ func (b *Backend) visit(ctx context.Context, id runtime.ID, workload job.Job, la
 	if err != nil {
 		return 0, err
 	}
-	defer child.Close()
+	defer child.Handle.Close()
 	defer child.Join(streams)(ctx)
 	// A job that was terminated a moment ago still takes a process.
-	if _, err := b.readAlive(ctx, id); err != nil || !child.Wait(ctx) {
-		killing, cancel := context.WithTimeout(context.WithoutCancel(ctx), supervisorPatience)
+	if _, err := b.readAlive(ctx, rec.ID); err != nil || !child.Wait(ctx) {
+		killing, cancel := context.WithTimeout(context.WithoutCancel(ctx), supervisorTimeout)
 		defer cancel()
 		return 0, errors.Join(err, ctx.Err(), own.Kill(killing))
 	}
 	code, err := child.ExitCode()
-	return int(code), errors.Join(err, own.Unleash())
+	return int(code), errors.Join(err, own.KeepOnClose())
 }
 
 // Attach implements runtime.Sessions.
@@ -101,10 +108,13 @@ func (b *Backend) Attach(ctx context.Context, id runtime.ID, streams runtime.Str
 	return b.unlessEnded(ctx, id, b.consoleOf(id).Attach(ctx, config.Console, streams, last))
 }
 
-// Connect implements runtime.Sessions. Every unit is on the host's network.
+// Connect implements runtime.Sessions. A unit without an image is on the host's network.
 func (b *Backend) Connect(ctx context.Context, id runtime.ID, to netip.AddrPort) (net.Conn, error) {
-	if _, err := b.readAlive(ctx, id); err != nil {
+	rec, err := b.readAlive(ctx, id)
+	if err != nil {
 		return nil, err
+	} else if rec.Container() != nil {
+		return b.containers.Dial(ctx, id, to)
 	}
 	return new(net.Dialer).DialContext(ctx, "tcp", to.String())
 }

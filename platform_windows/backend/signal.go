@@ -10,8 +10,10 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"tasklet/platform_windows/job"
-	"tasklet/platform_windows/process"
+	"tasklet/platform_windows/kernel/job"
+	"tasklet/platform_windows/kernel/process"
+	"tasklet/platform_windows/protocol/launchapi"
+	"tasklet/platform_windows/protocol/shimapi"
 	"tasklet/runtime"
 	"tasklet/runtime/record"
 )
@@ -50,8 +52,10 @@ func (b *Backend) Signal(ctx context.Context, id runtime.ID, name string, all bo
 		return b.kill(ctx, rec)
 	case rec.Untracked:
 		return runtime.Refuse("its record is damaged, so its console is not known; only KILL can reach it")
+	case rec.Container() != nil && name == sigBreak:
+		return b.containers.Signal(ctx, id, shimapi.CtrlBreak)
 	case rec.Container() != nil:
-		return runtime.Refuse("a Windows container takes no signal but KILL; to shut it down, kill the task")
+		return b.containers.Signal(ctx, id, shimapi.CtrlC)
 	}
 	main, err := process.Open(rec.PID, rec.Process.Birth)
 	if err != nil {
@@ -71,7 +75,7 @@ func (b *Backend) Signal(ctx context.Context, id runtime.ID, name string, all bo
 
 // interrupt needs a handle held to the main process, so that the PID stays its own.
 func (b *Backend) interrupt(ctx context.Context, rec record.Record, event int) error {
-	if err := job.RunHelper(ctx, b.helper, process.InterruptRole, strconv.Itoa(rec.PID), strconv.Itoa(event)); err != nil {
+	if err := job.RunHelper(ctx, b.helper, launchapi.InterruptRole, strconv.Itoa(rec.PID), strconv.Itoa(event)); err != nil {
 		return fmt.Errorf("cannot reach its console: %w", err)
 	}
 	return nil

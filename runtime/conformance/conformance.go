@@ -35,7 +35,7 @@ type Subject struct {
 	Skips map[string]string
 }
 
-// Run runs the suite. The test program must call Puppet.
+// Run runs the suite. If the subject runs real processes, the test program must call Puppet.
 func Run(t *testing.T, newSubject func(*testing.T) Subject) {
 	for _, cases := range []map[string]func(*bed){recordCases, processCases, limitCases, crashCases, sessionCases, consoleCases, sandboxCases} {
 		for name, run := range cases {
@@ -139,13 +139,13 @@ func (b *bed) awaitDeath(pids ...int) {
 }
 
 func (b *bed) inspect(id runtime.ID) runtime.Unit {
-	unit, err := b.rt.Inspect(b.ctx, id)
+	unit, err := runtime.InspectAndAdopt(b.ctx, b.rt, id)
 	require.NoError(b, err)
 	return unit
 }
 
 func (b *bed) list() []runtime.Unit {
-	units, err := b.rt.List(b.ctx)
+	units, err := runtime.ListAndAdopt(b.ctx, b.rt)
 	require.NoError(b, err)
 	return units
 }

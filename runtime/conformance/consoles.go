@@ -49,14 +49,17 @@ var consoleCases = map[string]func(*bed){
 		kept := b.kept(id)
 		require.Greater(b, len(kept), fileBytes*(files-1))
 		require.LessOrEqual(b, len(kept), fileBytes*files)
-		require.True(b, strings.HasSuffix(counted(lines), kept), "what is kept is not the end of the output")
+		require.True(b, strings.HasSuffix(Counted(lines), kept), "what is kept is not the end of the output")
 		require.Equal(b, "last\n", b.output(id, runtime.Stderr))
 	},
 	"output that cannot be written is counted, and holds nothing up": func(b *bed) {
-		id := b.runOn(runtime.Console{Rotation: runtime.Rotation{FileBytes: 1000, Files: 2}}, "write "+logs.OldDir(runtime.Stdout), "count 40000", "sleep")
+		id := b.runOn(runtime.Console{Rotation: runtime.Rotation{FileBytes: 1000, Files: 2}}, "await go", "count 40000", "sleep")
+		dir, _ := logs.Locate(b.path(id, ""))
+		require.NoError(b, os.WriteFile(filepath.Join(dir, logs.OldDir(runtime.Stdout)), nil, 0o600))
+		b.release(id)
 		b.until("all is either written or counted", func() bool {
 			dropped := int(b.stats(id).DroppedOutputBytes)
-			return dropped > 0 && dropped+len(b.output(id, runtime.Stdout)) == len(counted(40_000))
+			return dropped > 0 && dropped+len(b.output(id, runtime.Stdout)) == len(Counted(40_000))
 		})
 	},
 	"input comes through attach, and only the last client ends it": func(b *bed) {

@@ -19,6 +19,28 @@ var crashCases = map[string]func(*bed){
 		require.Equal(b, &runtime.Exit{Code: 42}, b.listed(id).Outcome.Exit)
 		require.Equal(b, "last\n", b.output(id, runtime.Stdout))
 	},
+	"a time limit holds with no daemon": func(b *bed) {
+		id := b.create()
+		launch := b.launch(id, runtime.Limits{}, "sleep")
+		launch.MaxTime = time.Second
+		require.NoError(b, b.rt.Start(b.ctx, id, launch))
+		started := b.inspect(id)
+		b.restart(func() { b.awaitDeath(started.PID) })
+		outcome := b.outcome(id)
+		require.True(b, outcome.Overdue)
+		require.GreaterOrEqual(b, outcome.FinishedAt.Sub(started.StartedAt), launch.MaxTime)
+	},
+	"a grace period ends with no daemon": func(b *bed) {
+		id := b.run("sleep")
+		pid := b.inspect(id).PID
+		deadline := time.Now().Add(time.Second)
+		require.NoError(b, b.rt.SetDeadline(b.ctx, id, deadline.Add(time.Hour)))
+		require.NoError(b, b.rt.SetDeadline(b.ctx, id, deadline))
+		b.restart(func() { b.awaitDeath(pid) })
+		outcome := b.outcome(id)
+		require.False(b, outcome.Overdue)
+		require.False(b, outcome.FinishedAt.Before(deadline))
+	},
 	"units outlive the keeper": func(b *bed) {
 		id := b.run("await go", "exit 42")
 		before := b.inspect(id)
@@ -42,11 +64,11 @@ var crashCases = map[string]func(*bed){
 			b.awaitDeath(pid)
 		})
 		require.Equal(b, before, b.listed(stays))
-		if _, err := b.rt.Inspect(b.ctx, goes); b.RecordsEndWithTask {
+		if _, err := runtime.InspectAndAdopt(b.ctx, b.rt, goes); b.RecordsEndWithTask {
 			require.ErrorIs(b, err, runtime.ErrNotFound)
 		} else {
 			outcome := b.outcome(goes)
-			if outcome.Exit != nil { // its zombie may still have been there
+			if outcome.Exit != nil || b.StatusOutlivesKeeper { // its zombie may still have been there
 				require.Equal(b, &runtime.Exit{Code: 42}, outcome.Exit)
 			}
 			require.WithinRange(b, outcome.FinishedAt, before.StartedAt, time.Now())

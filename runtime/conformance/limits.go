@@ -24,6 +24,19 @@ var limitCases = map[string]func(*bed){
 		_, err := b.rt.Stats(b.ctx, id)
 		require.ErrorIs(b, err, runtime.ErrNotRunning)
 	},
+	"a unit that has ended can be measured until it is released": func(b *bed) {
+		b.needLimits()
+		id := b.run("eat 64", "say full", "spin")
+		b.awaitOutput(id, "full")
+		b.until("it has used CPU", func() bool { return b.stats(id).CPUTime > 0 })
+		used := b.stats(id).CPUTime
+		require.NoError(b, b.rt.Stop(b.ctx, id, runtime.Forced))
+		b.outcome(id)
+		stats, err := b.rt.FinalStats(b.ctx, id)
+		require.NoError(b, err)
+		require.GreaterOrEqual(b, stats.CPUTime, used)
+		require.GreaterOrEqual(b, stats.MemoryPeakBytes, uint64(64*mib))
+	},
 	"running out of memory gives the limit and the peak": func(b *bed) {
 		b.needLimits()
 		oom := b.outcome(b.runWithin(runtime.Limits{MemoryLimitBytes: 32 * mib}, "eat 128", "sleep")).OOM

@@ -83,6 +83,33 @@ var processCases = map[string]func(*bed){
 		require.NoError(b, b.rt.Stop(b.ctx, id, runtime.Forced))
 		require.NotZero(b, *b.outcome(id).Exit)
 	},
+	"the grace period is every process's, and the main one's status outlives the keeper": func(b *bed) {
+		id := b.run("trap 5", "share trap -1;say ready;await go;say saved", "sleep")
+		b.awaitOutput(id, "ready")
+		main := b.inspect(id).PID
+		require.NoError(b, b.rt.Stop(b.ctx, id, runtime.Graceful))
+		b.awaitDeath(main)
+		if b.RecordsOutliveKeeper && b.StatusOutlivesKeeper {
+			b.KillKeeper()
+		}
+		if !b.RecordsEndWithTask {
+			b.restart(func() {})
+		}
+		require.Equal(b, runtime.Running, b.inspect(id).Phase())
+		b.release(id)
+		require.Equal(b, &runtime.Exit{Code: 5}, b.outcome(id).Exit)
+		require.Contains(b, b.output(id, runtime.Stdout), "saved")
+	},
+	"a forced stop ends a grace period that the main process did not need": func(b *bed) {
+		id := b.run("trap 5", "share trap -1;say ready;sleep", "sleep")
+		b.awaitOutput(id, "ready")
+		main := b.inspect(id).PID
+		require.NoError(b, b.rt.Stop(b.ctx, id, runtime.Graceful))
+		b.awaitDeath(main)
+		require.Equal(b, runtime.Running, b.inspect(id).Phase())
+		require.ErrorIs(b, b.rt.Stop(b.ctx, id, runtime.Forced), runtime.ErrNotRunning)
+		require.Equal(b, &runtime.Exit{Code: 5}, b.outcome(id).Exit)
+	},
 	"a detached child survives a restart but not a kill": func(b *bed) {
 		if b.rt.Info().Driver == "none" {
 			b.Skip("this driver cannot hold a process")

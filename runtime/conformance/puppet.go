@@ -30,8 +30,12 @@ func Puppet() {
 		verb, arg, _ := strings.Cut(step, " ")
 		perform(verb, arg)
 	}
-	os.Exit(0)
+	exit(0)
 }
+
+// exit is not os.Exit, in which a test program that measures coverage would
+// write a warning among the output that the suite checks.
+func exit(code int) { syscall.Exit(code) }
 
 func perform(verb, arg string) {
 	number, _ := strconv.Atoi(arg)
@@ -45,7 +49,7 @@ func perform(verb, arg string) {
 	case "pid":
 		fmt.Println(os.Getpid())
 	case "count":
-		fmt.Print(counted(number))
+		fmt.Print(Counted(number))
 	case "echo":
 		_, _ = io.Copy(os.Stdout, os.Stdin)
 	case "shout": // a line of input, so that it differs from a terminal's echo
@@ -62,12 +66,12 @@ func perform(verb, arg string) {
 	case "show":
 		text, err := os.ReadFile(arg)
 		if _, _ = os.Stdout.Write(text); err != nil {
-			os.Exit(1)
+			exit(1)
 		}
 	case "greet":
 		greet()
 	case "exit":
-		os.Exit(number)
+		exit(number)
 	case "await": // a file in the sandbox
 		for _, err := os.Stat(arg); err != nil; _, err = os.Stat(arg) {
 			time.Sleep(10 * time.Millisecond)
@@ -78,11 +82,11 @@ func perform(verb, arg string) {
 		go func() {
 			<-stops
 			if fmt.Println("trapped"); number >= 0 {
-				os.Exit(number)
+				exit(number)
 			}
 		}()
-	case "fork", "detach", "share": // the last gives it our output
-		child := exec.Command(os.Args[0], PuppetFlag, arg)
+	case "fork", "detach", "share": // The last gives it our output. Semicolons divide its steps.
+		child := exec.Command(os.Args[0], append([]string{PuppetFlag}, strings.Split(arg, ";")...)...)
 		switch verb {
 		case "detach":
 			child.SysProcAttr = detached()
@@ -115,8 +119,8 @@ func terminalSize() string {
 	return fmt.Sprintf("%dx%d", width, height)
 }
 
-// counted is so many numbered lines.
-func counted(lines int) string {
+// Counted is what the step count prints: so many numbered lines.
+func Counted(lines int) string {
 	var text strings.Builder
 	for line := range lines {
 		fmt.Fprintln(&text, line)
@@ -128,7 +132,7 @@ func counted(lines int) string {
 func greet() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		os.Exit(1)
+		exit(1)
 	}
 	fmt.Println(listener.Addr())
 	if conn, err := listener.Accept(); err == nil {

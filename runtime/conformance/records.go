@@ -37,7 +37,7 @@ var recordCases = map[string]func(*bed){
 	},
 	"an unknown unit is not found, and is already destroyed": func(b *bed) {
 		id := runtime.NewID()
-		_, err := b.rt.Inspect(b.ctx, id)
+		_, err := runtime.InspectAndAdopt(b.ctx, b.rt, id)
 		require.ErrorIs(b, err, runtime.ErrNotFound)
 		require.ErrorIs(b, b.rt.SetNotes(b.ctx, id, nil), runtime.ErrNotFound)
 		require.ErrorIs(b, b.rt.Stop(b.ctx, id, runtime.Forced), runtime.ErrNotFound)

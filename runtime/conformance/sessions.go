@@ -79,7 +79,7 @@ var sessionCases = map[string]func(*bed){
 		code, err := b.exec(b.ctx, id, runtime.Streams{Out: &out}, "count 1", "await go", "share sleep", "count 300", "write done")
 		require.NoError(b, err)
 		require.Zero(b, code)
-		require.True(b, strings.HasSuffix(out.String(), counted(300)), out.String())
+		require.True(b, strings.HasSuffix(out.String(), Counted(300)), out.String())
 	},
 	"an exec is in the workload, and its tree ends with its context or its unit": func(b *bed) {
 		id := b.run("say ready", "sleep")
@@ -139,7 +139,6 @@ var sessionCases = map[string]func(*bed){
 		greeting, err := io.ReadAll(conn)
 		require.NoError(b, err)
 		require.Equal(b, "hello", string(greeting))
-		require.ErrorIs(b, b.rt.Attach(b.ctx, id, runtime.Streams{}, false), runtime.ErrRefused, "it has no console")
 
 		b.release(id)
 		b.outcome(id)

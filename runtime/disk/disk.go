@@ -1,5 +1,8 @@
 // Package disk measures, opens and removes files and folders that a task can change meanwhile.
 // It follows no link or junction beneath or at the folder given, and crosses no mount.
+//
+// It runs in taskletd, and wherever a console opens a task's log: in the keeper on
+// Linux, and in a supervisor on Windows.
 package disk
 
 import (
@@ -14,14 +17,18 @@ import (
 
 var (
 	// ErrMountPoint is in the error of a RemoveTree that met a mount.
-	ErrMountPoint = errors.New("is a mount point, and was left with the folders above it")
+	ErrMountPoint = errors.New("is a mount point, and was left with the directories above it")
 	// ErrNotRegular is in the error of an OpenRegular that met a link, a folder, a FIFO or a device.
 	ErrNotRegular = errors.New("no longer a regular file")
 )
 
 // OS is how a platform does that.
 type OS interface {
-	Space(dir string) (used, free uint64, err error)
+	Space(dir string) (Space, error)
+	// Allocate makes a file that long, and takes the blocks for it.
+	Allocate(file *os.File, size int64) error
+	// Links counts a file's names.
+	Links(file *os.File) (uint64, error)
 	Measure(ctx context.Context, dir string, sum *Tally) error
 	// RemoveOnce makes one pass.
 	RemoveOnce(dir string) error
@@ -30,18 +37,27 @@ type OS interface {
 	OpenRegular(root *os.Root, name string, flags int, mode fs.FileMode) (*os.File, error)
 }
 
+// WriteWatcher is an OS that can tell when a file system is written to.
+type WriteWatcher interface {
+	// NextWrite gives a channel that is closed at the next write to dir's file system, unless ctx has ended.
+	NextWrite(ctx context.Context, dir string) (<-chan struct{}, error)
+}
+
 // Disk is a host's files.
 type Disk struct{ OS }
 
 // removalPasses bounds the race with a process that goes on making files.
 const removalPasses = 4
 
-// Usage counts dir and all in it, and the bytes allocated to them. A file
+// Usage counts dirs and all in them, and the bytes allocated to them. A file
 // with several names counts once. What vanishes meanwhile or cannot be read is left out.
-func (d Disk) Usage(ctx context.Context, dir string) (runtime.DiskUsage, error) {
-	sum := Tally{seen: map[FileID]bool{}}
-	if err := d.Measure(ctx, filepath.Clean(dir), &sum); err != nil {
-		return runtime.DiskUsage{}, &fs.PathError{Op: "measure", Path: dir, Err: err}
+// With an error it gives what it had counted by then.
+func (d Disk) Usage(ctx context.Context, dirs ...string) (runtime.DiskUsage, error) {
+	sum := NewTally()
+	for _, dir := range dirs {
+		if err := d.Measure(ctx, filepath.Clean(dir), sum); err != nil {
+			return sum.DiskUsage, &fs.PathError{Op: "measure", Path: dir, Err: err}
+		}
 	}
 	return sum.DiskUsage, nil
 }
@@ -67,14 +83,4 @@ func (d Disk) RemoveTree(dir string) error {
 		err = errors.New("it keeps changing")
 	}
 	return &fs.PathError{Op: "remove", Path: dir, Err: err}
-}
-
-// Fullness returns how much of dir's file system is in use, from 0 to 1. As
-// with df, room that is reserved for others is neither used nor free.
-func (d Disk) Fullness(dir string) (fraction float64, err error) {
-	used, free, err := d.Space(dir)
-	if err != nil {
-		return 0, &fs.PathError{Op: "measure the file system of", Path: dir, Err: err}
-	}
-	return float64(used) / float64(max(used+free, 1)), nil
 }

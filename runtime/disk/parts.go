@@ -22,6 +22,9 @@ type Tally struct {
 	seen map[FileID]bool
 }
 
+// NewTally begins at zero.
+func NewTally() *Tally { return &Tally{seen: map[FileID]bool{}} }
+
 // Add counts a file and says whether it is new. Only one that may be met again
 // is remembered: a file with several names, or a folder, which may be moved.
 func (t *Tally) Add(id FileID, bytes int64, mayRecur bool) bool {
@@ -31,7 +34,8 @@ func (t *Tally) Add(id FileID, bytes int64, mayRecur bool) bool {
 		}
 		t.seen[id] = true
 	}
-	t.Bytes, t.Inodes = t.Bytes+uint64(bytes), t.Inodes+1
+	t.Bytes += uint64(bytes)
+	t.Inodes++
 	return true
 }
 

@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/mikelolasagasti/xz"
+
+	"tasklet/runtime/membudget"
 )
 
 type format int
@@ -43,13 +45,19 @@ var suffixes = []struct {
 }
 
 const (
-	// maxDictionary bounds the memory that an xz file can ask for. `xz -9` needs this much.
-	maxDictionary = 64 << 20
-	// What an archive may spend on describing itself: in all, and for each entry allowed.
+	// An xz file names the size of its dictionary. Plain `xz` takes the first, and `xz -9` the second.
+	usualDictionary = 8 << 20
+	maxDictionary   = 64 << 20
+	// The memory for a zip file's directory, which is about 450 bytes an entry.
+	usualZipDirectory = 16 << 20
+	maxZipDirectory   = 128 << 20
+	// What a tar archive may spend on describing itself: in all, and for each entry allowed.
 	baseOverhead     = 1 << 20
 	tarEntryOverhead = 4096
-	zipEntryOverhead = 256
 )
+
+// errMemory means that an archive needs more memory than it was given.
+var errMemory = errors.New("it needs too much memory")
 
 func formatOf(name string) format {
 	for _, known := range suffixes {
@@ -66,38 +74,77 @@ func gunzippedName(name string) string {
 }
 
 // extract unpacks an archive at the top of the sandbox.
-func (b *box) extract(ctx context.Context, r request, archive *os.File) error {
-	if err := b.unpack(ctx, r, archive); err != nil {
+func (w *sandboxWriter) extract(ctx context.Context, r request, archive *os.File) (err error) {
+	switch r.format {
+	case xzTar:
+		if err = w.unpackWithin(ctx, r, archive, usualDictionary, maxDictionary); errors.Is(err, errMemory) {
+			err = fmt.Errorf("its dictionary is over the limit of %d MiB; compress it with `xz -9` or less", maxDictionary>>20)
+		}
+	case zipArchive:
+		if err = w.unpackWithin(ctx, r, archive, usualZipDirectory, maxZipDirectory); errors.Is(err, errMemory) {
+			err = fmt.Errorf("its directory takes over %d MiB of memory, the limit; split it, or make it a tar archive", maxZipDirectory>>20)
+		}
+	default:
+		err = w.unpack(ctx, r, archive, 0)
+	}
+	if err != nil {
 		return fmt.Errorf("unpack %q: %w", r.name, err)
 	}
 	return nil
 }
 
-func (b *box) unpack(ctx context.Context, r request, archive *os.File) (err error) {
-	var stream io.Reader = bufio.NewReader(archive)
+// unpackWithin tries with the memory that most archives need, so that many can
+// be unpacked at once. One that turns out to need more begins again with the most.
+func (w *sandboxWriter) unpackWithin(ctx context.Context, r request, archive *os.File, usual, most int64) error {
+	bytesLeft := w.bytes.left
+	entries := w.entries
+	if err := w.unpack(ctx, r, archive, usual); !errors.Is(err, errMemory) {
+		return err
+	}
+	w.bytes.left = bytesLeft
+	w.entries = entries
+	return w.unpack(ctx, r, archive, most)
+}
+
+// unpack may take memory for an xz dictionary or a zip directory.
+func (w *sandboxWriter) unpack(ctx context.Context, r request, archive *os.File, memory int64) error {
+	release, err := membudget.Reserve(ctx, membudget.Tar+memory)
+	if err != nil {
+		return err
+	}
+	defer release()
+	err = w.decode(ctx, r, archive, memory)
+	if errors.Is(err, xz.ErrMemlimit) {
+		return errMemory
+	}
+	return err
+}
+
+func (w *sandboxWriter) decode(ctx context.Context, r request, archive *os.File, memory int64) (err error) {
+	var stream io.Reader = bufio.NewReader(io.NewSectionReader(archive, 0, math.MaxInt64))
 	switch r.format {
 	case zipArchive:
-		return b.unzip(ctx, archive)
+		return w.unzip(ctx, archive, memory)
 	case gzipTar, bareGzip:
 		stream, err = gzip.NewReader(stream)
 	case bzip2Tar:
 		stream = bzip2.NewReader(stream)
 	case xzTar:
-		stream, err = xz.NewReader(stream, maxDictionary)
+		stream, err = xz.NewReader(stream, uint32(memory))
 	}
 	if err != nil {
 		return err
 	}
 	if r.format == bareGzip {
-		return b.writeFile(ctx, gunzippedName(r.name), plainMode, time.Time{}, stream)
+		return w.writeFile(ctx, gunzippedName(r.name), plainMode, time.Time{}, stream)
 	}
 	// Headers and padding are never written, and so need a bound of their own.
-	overhead := baseOverhead + tarEntryOverhead*int64(b.options.MaxEntries)
-	bound := &budget{left: min(b.bytes.left, math.MaxInt64-overhead) + overhead, exceeded: b.bytes.exceeded}
-	return b.untar(ctx, &metered{ctx: ctx, from: stream, budget: bound})
+	overhead := baseOverhead + tarEntryOverhead*int64(w.options.MaxEntries)
+	bound := &budget{left: min(w.bytes.left, math.MaxInt64-overhead) + overhead, exceeded: w.bytes.exceeded}
+	return w.untar(ctx, &budgetReader{ctx: ctx, from: stream, budget: bound})
 }
 
-func (b *box) untar(ctx context.Context, stream io.Reader) error {
+func (w *sandboxWriter) untar(ctx context.Context, stream io.Reader) error {
 	archive := tar.NewReader(stream)
 	for {
 		header, err := archive.Next()
@@ -106,7 +153,7 @@ func (b *box) untar(ctx context.Context, stream io.Reader) error {
 		} else if err != nil {
 			return err
 		}
-		if err := b.untarEntry(ctx, header, archive); err != nil {
+		if err := w.untarEntry(ctx, header, archive); err != nil {
 			return err
 		}
 	}
@@ -117,7 +164,7 @@ func (b *box) untar(ctx context.Context, stream io.Reader) error {
 	return nil
 }
 
-func (b *box) untarEntry(ctx context.Context, header *tar.Header, content io.Reader) error {
+func (w *sandboxWriter) untarEntry(ctx context.Context, header *tar.Header, content io.Reader) error {
 	if header.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
@@ -127,42 +174,35 @@ func (b *box) untarEntry(ctx context.Context, header *tar.Header, content io.Rea
 	}
 	switch mode := header.FileInfo().Mode(); header.Typeflag {
 	case tar.TypeDir:
-		return b.makeFolder(name, mode)
+		return w.makeFolder(name, mode)
 	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-		return b.writeFile(ctx, name, mode, header.ModTime, content)
+		return w.writeFile(ctx, name, mode, header.ModTime, content)
 	case tar.TypeSymlink:
-		return b.symlink(name, header.Linkname)
+		return w.symlink(name, header.Linkname)
 	case tar.TypeLink:
-		return b.hardLink(name, header.Linkname)
+		return w.hardLink(name, header.Linkname)
 	default: // Devices and FIFOs are left out.
-		return b.countEntry()
+		return w.countEntry()
 	}
 }
 
-func (b *box) unzip(ctx context.Context, file *os.File) error {
-	info, err := file.Stat()
+func (w *sandboxWriter) unzip(ctx context.Context, file *os.File, memory int64) error {
+	archive, err := openZip(file, memory)
 	if err != nil {
 		return err
 	}
-	// The whole index is read into memory before any entry can be counted.
-	index := &budget{left: baseOverhead + zipEntryOverhead*int64(b.options.MaxEntries), exceeded: b.errTooMany()}
-	archive, err := zip.NewReader(meteredAt{file, index}, info.Size())
-	if err != nil {
-		return err
-	}
-	index.left = math.MaxInt64
 	for _, entry := range archive.File {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := b.unzipEntry(ctx, entry); err != nil {
+		if err := w.unzipEntry(ctx, entry); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b *box) unzipEntry(ctx context.Context, entry *zip.File) error {
+func (w *sandboxWriter) unzipEntry(ctx context.Context, entry *zip.File) error {
 	// Some Windows programs separate with backslashes.
 	entry.Name = strings.ReplaceAll(entry.Name, `\`, "/")
 	name, err := cleanName(entry.Name)
@@ -171,7 +211,7 @@ func (b *box) unzipEntry(ctx context.Context, entry *zip.File) error {
 	}
 	mode := entry.Mode()
 	if mode.IsDir() {
-		return b.makeFolder(name, mode)
+		return w.makeFolder(name, mode)
 	}
 	content, err := entry.Open()
 	if err != nil {
@@ -180,14 +220,14 @@ func (b *box) unzipEntry(ctx context.Context, entry *zip.File) error {
 	defer content.Close()
 	switch mode.Type() {
 	case 0:
-		return b.writeFile(ctx, name, cmp.Or(mode, plainMode), entry.Modified, content)
+		return w.writeFile(ctx, name, cmp.Or(mode, plainMode), entry.Modified, content)
 	case fs.ModeSymlink:
 		target, err := io.ReadAll(io.LimitReader(content, maxNameBytes))
 		if err != nil {
 			return err
 		}
-		return b.symlink(name, string(target))
+		return w.symlink(name, string(target))
 	default:
-		return b.countEntry()
+		return w.countEntry()
 	}
 }

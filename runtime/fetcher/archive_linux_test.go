@@ -59,7 +59,7 @@ func TestNothingIsWrittenThroughALink(t *testing.T) {
 func TestOutputIsKnownByAnyName(t *testing.T) {
 	sandbox := newSandbox(t)
 	require.NoError(t, os.Link(filepath.Join(sandbox, "stdout"), filepath.Join(sandbox, "alias")))
-	err := plain().Fetch(t.Context(), sandbox, fetcher.Self, []fetcher.URI{{Value: localFile(t, "alias", "x")}})
+	err := plain().Fetch(t.Context(), sandbox, fetcher.Self, []fetcher.URI{{Value: localFile(t, "alias", "x")}}, fetcher.DiskLimit{})
 	require.ErrorContains(t, err, "task's output")
 }
 
@@ -73,7 +73,7 @@ func TestRepeatOverAnyRemains(t *testing.T) {
 	for done := range len(members) + 1 {
 		sandbox, err := fetch(t, plain(), archive(t, "a.tar", tarOf(t, members[:done]...)))
 		require.NoError(t, err)
-		require.NoError(t, plain().Fetch(t.Context(), sandbox, fetcher.Self, []fetcher.URI{uri}))
+		require.NoError(t, plain().Fetch(t.Context(), sandbox, fetcher.Self, []fetcher.URI{uri}, fetcher.DiskLimit{}))
 		require.Equal(t, want, files(t, sandbox))
 	}
 }

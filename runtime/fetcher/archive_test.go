@@ -66,7 +66,7 @@ func TestBadArchivesAreRefused(t *testing.T) {
 		{"output.tar", tarOf(t, file("./stdout", "x")), "task's output"},
 		{"output.zip", zipOf(t, folder("stderr/")), "task's output"},
 		{"link-output.tar", tarOf(t, hardLink("a", "stdout")), "task's output"},
-		{"folder-then-file.tar", tarOf(t, folder("a"), file("a", "")), "is a folder"},
+		{"folder-then-file.tar", tarOf(t, folder("a"), file("a", "")), "is a directory"},
 		{"file-then-folder.tar", tarOf(t, file("a", ""), file("a/b", "")), "is a file"},
 		{"cut.tgz", whole[:len(whole)-4], "unexpected EOF"},
 		{"damaged.tgz", whole[:len(whole)-8] + "12345678", "checksum"},

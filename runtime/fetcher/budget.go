@@ -23,20 +23,21 @@ func errTooLarge(maxBytes int64) error {
 }
 
 func (b *budget) spend(bytes int) error {
-	if b.left -= int64(bytes); b.left < 0 {
+	b.left -= int64(bytes)
+	if b.left < 0 {
 		return b.exceeded
 	}
 	return nil
 }
 
-// metered reads until its context ends or its budget is spent.
-type metered struct {
+// budgetReader reads until its context ends or its budget is spent.
+type budgetReader struct {
 	ctx    context.Context
 	from   io.Reader
 	budget *budget
 }
 
-func (m *metered) Read(p []byte) (int, error) {
+func (m *budgetReader) Read(p []byte) (int, error) {
 	if err := m.ctx.Err(); err != nil {
 		return 0, err
 	}
@@ -45,17 +46,4 @@ func (m *metered) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return n, err
-}
-
-// meteredAt reads until its budget is spent.
-type meteredAt struct {
-	from   io.ReaderAt
-	budget *budget
-}
-
-func (m meteredAt) ReadAt(p []byte, offset int64) (int, error) {
-	if err := m.budget.spend(len(p)); err != nil {
-		return 0, err
-	}
-	return m.from.ReadAt(p, offset)
 }

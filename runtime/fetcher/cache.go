@@ -22,6 +22,7 @@ var errUncacheable = errors.New("the file cannot be cached")
 
 type key string
 
+// keyOf includes the user, so that no task gets from the cache a file that only another may read.
 func keyOf(user runtime.Account, r request) key {
 	return key(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", user.Name(), r.Value, r.sum))))
 }
@@ -52,10 +53,12 @@ type entry struct {
 	cancel context.CancelFunc
 
 	// The cache's lock guards these.
-	whole bool
-	size  int64
-	users int
-	place *list.Element
+	complete bool
+	size     int64
+	// maxBytes is the largest disk limit of the tasks that have asked for it.
+	maxBytes    int64
+	users       int
+	idleElement *list.Element
 }
 
 func openCache(dir string, capacity int64) *cache {
@@ -65,9 +68,10 @@ func openCache(dir string, capacity int64) *cache {
 }
 
 // get opens a cached file, which stays until release is called. It joins or
-// begins the download if need be; that goes on while anyone waits for it.
-func (c *cache) get(ctx context.Context, k key, open opener) (file *os.File, release func(), err error) {
-	e := c.join(k, open)
+// begins the download if need be; that goes on while anyone waits for it, and
+// until it is past the most that any of them may have.
+func (c *cache) get(ctx context.Context, k key, most int64, open opener) (file *os.File, release func(), err error) {
+	e := c.addUser(k, most, open)
 	select {
 	case <-ctx.Done():
 		err = ctx.Err()
@@ -75,7 +79,7 @@ func (c *cache) get(ctx context.Context, k key, open opener) (file *os.File, rel
 		err = e.err
 	}
 	if err != nil {
-		c.leave(e)
+		c.removeUser(e)
 		return nil, nil, err
 	}
 	if file, err = os.Open(e.path); err != nil {
@@ -85,11 +89,13 @@ func (c *cache) get(ctx context.Context, k key, open opener) (file *os.File, rel
 	_ = os.Chtimes(e.path, time.Time{}, time.Now()) // Only the order of eviction after a restart depends on it.
 	return file, func() {
 		file.Close()
-		c.leave(e)
+		c.removeUser(e)
 	}, nil
 }
 
-func (c *cache) join(k key, open opener) *entry {
+// addUser finds the entry of a key, or makes it and begins its download. The download has a context
+// of its own, since the task that began it may be killed while others still wait.
+func (c *cache) addUser(k key, most int64, open opener) *entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entries[k]
@@ -99,32 +105,38 @@ func (c *cache) join(k key, open opener) *entry {
 		c.entries[k] = e
 		go c.fill(ctx, e, open)
 	}
-	c.wake(e)
+	c.markInUse(e)
 	e.users++
+	e.maxBytes = max(e.maxBytes, most)
 	return e
 }
 
-func (c *cache) leave(e *entry) {
+// removeUser lets go of an entry. When its last user leaves, a complete entry may be evicted, and a
+// download is cancelled.
+func (c *cache) removeUser(e *entry) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e.users--; e.users > 0 || !c.has(e) {
+	e.users--
+	if e.users > 0 || !c.has(e) {
 		return
 	}
-	if e.whole {
-		c.rest(e)
+	if e.complete {
+		c.markIdle(e)
 		return
 	}
 	e.cancel()
 	c.forget(e)
 }
 
+// fill downloads an entry. All its users may have left meanwhile, and a new entry may have its key.
+// It is then no longer in the index, and its file is removed.
 func (c *cache) fill(ctx context.Context, e *entry, open opener) {
 	defer close(e.done)
 	defer e.cancel()
 	e.err = c.download(ctx, e, open)
 	c.mu.Lock()
 	keep := e.err == nil && c.has(e)
-	e.whole = keep
+	e.complete = keep
 	c.mu.Unlock()
 	if !keep {
 		c.discard(e)
@@ -136,7 +148,7 @@ func (c *cache) fill(ctx context.Context, e *entry, open opener) {
 func (c *cache) reserve(e *entry, size int64) error {
 	c.mu.Lock()
 	growth := max(0, size-e.size)
-	if !c.has(e) || growth > c.capacity-(c.bytes-c.idleBytes) {
+	if !c.has(e) || size > e.maxBytes || growth > c.capacity-(c.bytes-c.idleBytes) {
 		c.mu.Unlock()
 		return errUncacheable
 	}
@@ -169,27 +181,28 @@ func (c *cache) discard(e *entry) {
 	removeCached(e.path)
 }
 
-// The rest need the lock.
+// The caller of each method below holds the cache's lock.
 
+// has reports whether this very entry, and not a later one of its key, is in the index.
 func (c *cache) has(e *entry) bool { return c.entries[e.key] == e }
 
 func (c *cache) forget(e *entry) {
 	if c.has(e) {
-		c.wake(e)
+		c.markInUse(e)
 		c.bytes -= e.size
 		delete(c.entries, e.key)
 	}
 }
 
-func (c *cache) rest(e *entry) {
-	e.place = c.idle.PushBack(e)
+func (c *cache) markIdle(e *entry) {
+	e.idleElement = c.idle.PushBack(e)
 	c.idleBytes += e.size
 }
 
-func (c *cache) wake(e *entry) {
-	if e.place != nil {
-		c.idle.Remove(e.place)
-		e.place = nil
+func (c *cache) markInUse(e *entry) {
+	if e.idleElement != nil {
+		c.idle.Remove(e.idleElement)
+		e.idleElement = nil
 		c.idleBytes -= e.size
 	}
 }

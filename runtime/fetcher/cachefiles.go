@@ -1,7 +1,6 @@
 package fetcher
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -40,18 +39,20 @@ func (c *cache) list() {
 	close(done)
 	for _, file := range files {
 		match := cachedName.FindStringSubmatch(file.Name())
-		e := &entry{key: key(match[1]), path: filepath.Join(c.dir, file.Name()), done: done, whole: true, size: file.Size()}
+		e := &entry{key: key(match[1]), path: filepath.Join(c.dir, file.Name()), done: done, complete: true, size: file.Size()}
 		if match[2] == partialSuffix || c.entries[e.key] != nil {
 			removeCached(e.path)
 			continue
 		}
 		c.entries[e.key] = e
 		c.bytes += e.size
-		c.rest(e)
+		c.markIdle(e)
 	}
 	c.trim()
 }
 
+// download writes an entry's file under a partial name, syncs it, and then renames it. So a file
+// that has its final name is whole, even after a power loss.
 func (c *cache) download(ctx context.Context, e *entry, open opener) error {
 	defer crashpoint.Around(crashpoint.Download, "cached")()
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
@@ -74,7 +75,10 @@ func (c *cache) download(ctx context.Context, e *entry, open opener) error {
 	if _, err := io.Copy(&cacheWriter{cache: c, entry: e, file: file}, from); err != nil {
 		return err
 	}
-	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
+	if err := file.Sync(); err != nil {
+		return uncacheable(err)
+	}
+	if err := file.Close(); err != nil {
 		return uncacheable(err)
 	}
 	defer crashpoint.Around(crashpoint.Rename, "cached")()

@@ -1,4 +1,7 @@
-// Package fetcher puts the files that a task asks for in its sandbox.
+// Package fetcher puts the files that a task asks for in its sandbox, and unpacks archives. It runs
+// in taskletd, before the task starts. It writes only in that sandbox and in its cache's folder. It
+// reads HTTP servers, and local files with the rights of the task's user. Check does no I/O, and
+// tasklet-mesos and taskctl call it too.
 package fetcher
 
 import (
@@ -13,6 +16,7 @@ import (
 	"time"
 
 	"tasklet/runtime"
+	"tasklet/runtime/redact"
 )
 
 // What Options has where it is left zero.
@@ -67,75 +71,95 @@ func New(options Options) *Fetcher {
 
 // Fetch puts the files in the sandbox in order, and stops at the first failure.
 // Nothing else may write there meanwhile. It can be repeated over whatever an
-// interrupted call left. Its error wraps ctx's if that ended it.
-func (f *Fetcher) Fetch(ctx context.Context, sandbox string, user runtime.Account, uris []URI) error {
+// interrupted call left. Its error wraps ctx's if that ended it, or is a
+// DiskLimitError, and has no credentials in it.
+func (f *Fetcher) Fetch(ctx context.Context, sandbox string, user runtime.Account, uris []URI, limit DiskLimit) error {
 	if len(uris) == 0 {
 		return nil
 	}
-	requests := make([]request, len(uris))
-	for i, uri := range uris {
-		var err error
-		if requests[i], err = uri.parse(); err != nil {
-			return fmt.Errorf("URI %d: %w", i+1, err)
-		}
+	requests, err := parseAll(uris)
+	if err != nil {
+		return err
 	}
-	box, err := openBox(sandbox, user, f.options)
+	out, err := openSandbox(sandbox, user, f.options, limit)
 	if err != nil {
 		return fmt.Errorf("open the sandbox: %w", err)
 	}
-	defer box.root.Close()
+	defer out.root.Close()
 	for _, r := range requests {
-		if err := f.fetch(ctx, box, r); err != nil {
-			return fmt.Errorf("fetch %q: %w", r, cmp.Or(ctx.Err(), err))
+		err := f.fetch(ctx, out, r)
+		if err == nil {
+			err = out.protect(r)
+		}
+		if err != nil {
+			err = cmp.Or(ctx.Err(), out.disk.explain(err))
+			return fmt.Errorf("fetch %q: %w", r, redact.Error(err))
 		}
 	}
-	return nil
+	return out.disk.check(0)
 }
 
-func (f *Fetcher) fetch(ctx context.Context, box *box, r request) error {
+// fetch brings one file, through the cache if that is asked for and has room, and otherwise
+// directly.
+func (f *Fetcher) fetch(ctx context.Context, out *sandboxWriter, r request) error {
 	if r.Cache && f.options.CacheDir != "" {
-		if err := f.fetchCached(ctx, box, r); !errors.Is(err, errUncacheable) {
+		if err := f.fetchCached(ctx, out, r); !errors.Is(err, errUncacheable) {
 			return err
 		}
 	}
-	from, err := f.open(ctx, box.user, r)
-	if err != nil {
+	if err := f.download(ctx, out, r); err != nil || r.format == notArchive {
 		return err
 	}
-	defer from.Close()
-	if err := box.writeFile(ctx, r.name, r.mode(from.mode), time.Time{}, from); err != nil || r.format == notArchive {
-		return err
-	}
-	archive, err := box.root.Open(r.name)
+	archive, err := out.root.Open(r.name)
 	if err != nil {
 		return err
 	}
 	defer archive.Close()
-	return box.extract(ctx, r, archive)
+	return out.extract(ctx, r, archive)
 }
 
-func (f *Fetcher) fetchCached(ctx context.Context, box *box, r request) error {
+func (f *Fetcher) download(ctx context.Context, out *sandboxWriter, r request) error {
+	from, err := f.open(ctx, out.user, r)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	if err := out.disk.limit.admit(from.size); err != nil {
+		return err
+	}
+	return out.writeFile(ctx, r.name, r.mode(from.mode), time.Time{}, from)
+}
+
+func (f *Fetcher) fetchCached(ctx context.Context, out *sandboxWriter, r request) error {
 	mode := plainMode
 	if r.remote == nil {
 		// The user may have lost the right to read it since it was cached.
-		from, err := f.open(ctx, box.user, r)
+		from, err := f.open(ctx, out.user, r)
 		if err != nil {
 			return err
 		}
 		mode = from.mode
 		from.Close()
 	}
-	file, release, err := f.cache.get(ctx, keyOf(box.user, r), func(ctx context.Context) (*source, error) {
-		return f.open(ctx, box.user, r)
+	file, release, err := f.cache.get(ctx, keyOf(out.user, r), out.disk.limit.maxBytes(), func(ctx context.Context) (*source, error) {
+		return f.open(ctx, out.user, r)
 	})
 	if err != nil {
 		return err
 	}
 	defer release()
-	if r.format != notArchive {
-		return box.extract(ctx, r, file)
+	// The task must fare the same whether or not another has brought the file here.
+	info, err := file.Stat()
+	if err != nil {
+		return uncacheable(err)
 	}
-	return box.writeFile(ctx, r.name, r.mode(mode), time.Time{}, file)
+	if err := out.disk.limit.admit(info.Size()); err != nil {
+		return err
+	}
+	if r.format != notArchive {
+		return out.extract(ctx, r, file)
+	}
+	return out.writeFile(ctx, r.name, r.mode(mode), time.Time{}, file)
 }
 
 func (r request) mode(ofSource fs.FileMode) fs.FileMode {

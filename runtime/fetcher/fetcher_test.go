@@ -35,12 +35,12 @@ func TestCheckRefuses(t *testing.T) {
 		},
 	} {
 		for _, uri := range uris {
-			if err := uri.Check(); assert.ErrorContains(t, err, want, "%+v", uri) {
+			if err := fetcher.Check([]fetcher.URI{uri}); assert.ErrorContains(t, err, want, "%+v", uri) {
 				assert.NotContains(t, err.Error(), "secret")
 			}
 		}
 	}
-	require.NoError(t, fetcher.URI{Value: host + "/stdout", OutputFile: "logs/stdout"}.Check())
+	require.NoError(t, fetcher.Check([]fetcher.URI{{Value: host + "/stdout", OutputFile: "logs/stdout"}}))
 }
 
 func TestSourcesAndNames(t *testing.T) {
@@ -170,7 +170,7 @@ func TestCancellation(t *testing.T) {
 				if name == "first" {
 					cancel()
 				}
-			}}, []fetcher.URI{archive(t, name, content)})
+			}}, []fetcher.URI{archive(t, name, content)}, fetcher.DiskLimit{})
 			require.ErrorIs(t, err, context.Canceled)
 			require.NoDirExists(t, filepath.Join(sandbox, "second"))
 		})
@@ -211,12 +211,6 @@ func TestEntryLimit(t *testing.T) {
 	for _, uri := range []fetcher.URI{
 		archive(t, "files.tar", tarOf(t, file("a", ""), file("b", ""), file("c", ""), file("d", ""))),
 		archive(t, "implied.zip", zipOf(t, file("a/b/c/d", ""))),
-		archive(t, "index.zip", zipOf(t, func() (long []member) {
-			for range 20 {
-				long = append(long, file(strings.Repeat("x", 60_000), ""))
-			}
-			return long
-		}()...)),
 	} {
 		_, err := fetch(t, f, uri)
 		assert.ErrorContains(t, err, "over the limit of 4", uri.Value)

@@ -65,7 +65,7 @@ func sum(content string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(
 // fetch fills a new sandbox.
 func fetch(t *testing.T, f *fetcher.Fetcher, uris ...fetcher.URI) (string, error) {
 	sandbox := newSandbox(t)
-	return sandbox, f.Fetch(t.Context(), sandbox, fetcher.Self, uris)
+	return sandbox, f.Fetch(t.Context(), sandbox, fetcher.Self, uris, fetcher.DiskLimit{})
 }
 
 func mustFetch(t *testing.T, f *fetcher.Fetcher, uris ...fetcher.URI) map[string]string {
@@ -85,7 +85,7 @@ type running struct {
 func begin(t *testing.T, f *fetcher.Fetcher, user runtime.Account, uris ...fetcher.URI) running {
 	ctx, cancel := context.WithCancel(t.Context())
 	r := running{newSandbox(t), cancel, make(chan error, 1)}
-	go func() { r.result <- f.Fetch(ctx, r.sandbox, user, uris) }()
+	go func() { r.result <- f.Fetch(ctx, r.sandbox, user, uris, fetcher.DiskLimit{}) }()
 	return r
 }
 

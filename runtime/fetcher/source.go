@@ -1,7 +1,6 @@
 package fetcher
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -12,16 +11,14 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"regexp"
 
 	"tasklet/runtime"
-	"tasklet/runtime/stall"
+	"tasklet/runtime/membudget"
+	"tasklet/runtime/progresstimeout"
+	"tasklet/runtime/redact"
 )
 
 const maxRedirects = 10
-
-// secrets matches the credentials of a URL, and its query with all that follows.
-var secrets = regexp.MustCompile(`[^/\s"]*@|\?.*`)
 
 // source is a file being read from where its URI says. Reading fails if it
 // stalls or is too large, and at the end if its checksum is wrong.
@@ -31,16 +28,25 @@ type source struct {
 	size int64
 	mode fs.FileMode
 
-	ctx   context.Context
-	stall *stall.Watch
+	ctx      context.Context
+	watchdog *progresstimeout.Watchdog
+	// release gives up the source's place among the node's downloads.
+	release func()
 }
 
 func (f *Fetcher) open(ctx context.Context, user runtime.Account, r request) (*source, error) {
-	s := &source{mode: plainMode}
-	s.ctx, s.stall = stall.New(ctx, f.options.StallTimeout, "--fetch-stall-timeout")
-	err := s.stall.Open(func() error {
+	release, err := membudget.Download(ctx, r.host())
+	if err != nil {
+		return nil, err
+	}
+	s := &source{mode: plainMode, release: release}
+	s.ctx, s.watchdog = progresstimeout.New(ctx, f.options.StallTimeout, "--fetch-stall-timeout")
+	err = s.watchdog.Open(func() error {
 		if r.remote != nil {
-			return s.openRemote(f.client, r.remote)
+			return redact.Error(s.openRemote(f.client, r.remote), r.secrets()...)
+		}
+		if r.NoLinks {
+			return s.openLocal(withoutLinks{user}, r.local)
 		}
 		return s.openLocal(user, r.local)
 	})
@@ -51,22 +57,31 @@ func (f *Fetcher) open(ctx context.Context, user runtime.Account, r request) (*s
 		s.Close()
 		return nil, err
 	}
-	s.body = &metered{ctx: s.ctx, from: s.body, budget: newBudget(f.options.MaxBytes)}
+	s.body = &budgetReader{ctx: s.ctx, from: s.body, budget: newBudget(f.options.MaxBytes)}
 	if r.sum != "" {
 		s.body = &verified{from: s.body, hash: sha256.New(), want: r.sum}
 	}
 	return s, nil
 }
 
-func (s *source) Read(p []byte) (int, error) { return s.stall.Read(s.body, p) }
+func (s *source) Read(p []byte) (int, error) { return s.watchdog.Read(s.body, p) }
 
 // Close closes the connection or the file.
-func (s *source) Close() { s.stall.Close() }
+func (s *source) Close() {
+	s.watchdog.Close()
+	s.release()
+}
 
 func newClient() *http.Client {
+	// HTTP/2 would buffer up to 4 MiB for each download.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
 	return &http.Client{
 		// Some servers label a .tar.gz as gzip-encoded; it must arrive as it is.
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true},
+		Transport: &http.Transport{
+			Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true,
+			MaxResponseHeaderBytes: membudget.MaxHeaderBytes, Protocols: &protocols,
+		},
 		CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
 			next.Header.Del("Referer") // It has the query.
 			if len(earlier) > maxRedirects {
@@ -80,27 +95,30 @@ func newClient() *http.Client {
 func (s *source) openRemote(client *http.Client, from *url.URL) error {
 	get, err := http.NewRequestWithContext(s.ctx, http.MethodGet, from.String(), nil)
 	if err != nil {
-		return withoutSecrets(err)
+		return withoutURL(err)
 	}
 	response, err := client.Do(get)
 	if err != nil {
 		client.CloseIdleConnections() // Or a handshake would outlive its request.
-		return withoutSecrets(err)
+		return withoutURL(err)
 	}
+	// Closing the source ends its context, and so does a stall.
 	context.AfterFunc(s.ctx, func() { response.Body.Close() })
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}
-	s.body, s.size = response.Body, response.ContentLength
+	response.Header = nil // It can be large, and the response is kept for as long as its body is read.
+	s.body = response.Body
+	s.size = response.ContentLength
 	return nil
 }
 
-// withoutSecrets drops the URL that net/http adds, and cleans any that a redirect named.
-func withoutSecrets(err error) error {
+// withoutURL drops the URL that net/http adds, which after a redirect is not the task's.
+func withoutURL(err error) error {
 	if wrapper, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapper.Err
+		return wrapper.Err
 	}
-	return errors.New(secrets.ReplaceAllString(err.Error(), ""))
+	return err
 }
 
 // openLocal reads in a goroutine that can be left behind, since a call to a
@@ -108,7 +126,8 @@ func withoutSecrets(err error) error {
 func (s *source) openLocal(user runtime.Account, path string) error {
 	reader, writer := io.Pipe()
 	context.AfterFunc(s.ctx, func() { reader.Close() })
-	opened, failed := make(chan fs.FileInfo, 1), make(chan error, 1)
+	opened := make(chan fs.FileInfo, 1)
+	failed := make(chan error, 1)
 	go func() {
 		file, err := user.Open(path)
 		if err != nil {
@@ -117,8 +136,12 @@ func (s *source) openLocal(user runtime.Account, path string) error {
 		}
 		defer file.Close()
 		info, err := file.Stat()
-		if err != nil || !info.Mode().IsRegular() {
-			failed <- cmp.Or(err, errors.New("not a regular file; to fetch a folder, make an archive of it"))
+		if err != nil {
+			failed <- err
+			return
+		}
+		if !info.Mode().IsRegular() {
+			failed <- errors.New("not a regular file; to fetch a directory, make an archive of it")
 			return
 		}
 		opened <- info
@@ -127,7 +150,9 @@ func (s *source) openLocal(user runtime.Account, path string) error {
 	}()
 	select {
 	case info := <-opened:
-		s.body, s.size, s.mode = reader, info.Size(), info.Mode()
+		s.body = reader
+		s.size = info.Size()
+		s.mode = info.Mode()
 		return nil
 	case err := <-failed:
 		return err

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"tasklet/runtime"
+	"tasklet/runtime/redact"
 )
 
 // Limits on a name in the sandbox. Each step of a path is opened in turn, so
@@ -39,13 +40,8 @@ type URI struct {
 	OutputFile string
 	// SHA256 is the file's checksum in hexadecimal, if it is to be checked.
 	SHA256 string
-}
-
-// Check says why the URI can never be fetched, or returns nil. It does no I/O,
-// and does not quote Value, which may hold credentials.
-func (u URI) Check() error {
-	_, err := u.parse()
-	return err
+	// NoLinks refuses a local path that has a symbolic link.
+	NoLinks bool
 }
 
 // Local is the file on the node that the URI names, or is empty.
@@ -69,9 +65,32 @@ type request struct {
 // String leaves out what may be secret.
 func (r request) String() string {
 	if r.remote == nil {
-		return r.local
+		return redact.Text(r.local)
 	}
 	return r.remote.Scheme + "://" + r.remote.Host + r.remote.EscapedPath()
+}
+
+// host is empty for a local file.
+func (r request) host() string {
+	if r.remote == nil {
+		return ""
+	}
+	return r.remote.Host
+}
+
+// secrets are the parts of the URL that a server must not get into an error by echoing them.
+func (r request) secrets() []string {
+	if r.remote == nil {
+		return nil
+	}
+	password, _ := r.remote.User.Password()
+	secrets := []string{r.remote.User.Username(), password, redact.BasicAuth(r.remote.User.Username(), password)}
+	for parameter := range strings.SplitSeq(r.remote.RawQuery, "&") {
+		value := parameter[strings.Index(parameter, "=")+1:]
+		unescaped, _ := url.QueryUnescape(value)
+		secrets = append(secrets, value, unescaped)
+	}
+	return secrets
 }
 
 func (u URI) parse() (request, error) {

@@ -15,6 +15,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"tasklet/runtime"
+	"tasklet/runtime/redact"
 )
 
 // formatVersion numbers an image's file, and the folders of layers that it names.
@@ -32,6 +33,29 @@ type Image struct {
 	Config  ocispec.ImageConfig  `json:"config"`
 	// Layers begins with the lowest.
 	Layers []Layer `json:"layers"`
+	// Kubelets is true if it was pulled or used through CRI, and so is the kubelet's to remove.
+	Kubelets bool `json:"kubelets,omitempty"`
+	// Readers are the frameworks whose credentials have opened a private image, the latest last.
+	// An image without any is open to all.
+	Readers []string `json:"readers,omitempty"`
+}
+
+// isOpenTo takes an empty framework for the node itself.
+func (i Image) isOpenTo(framework string) bool {
+	return framework == "" || len(i.Readers) == 0 || slices.Contains(i.Readers, framework)
+}
+
+// readersWith gives a stored image's Readers once reader has pulled it too. Only the latest are kept.
+// One that is dropped shows its credentials to the registry again.
+func (i Image) readersWith(reader string) []string {
+	const mostReaders = 256
+	switch {
+	case reader == "":
+		return nil
+	case i.isOpenTo(reader):
+		return i.Readers
+	}
+	return append(slices.Clone(i.Readers[max(len(i.Readers)+1-mostReaders, 0):]), reader)
 }
 
 // Layer is a folder of unpacked files.
@@ -41,7 +65,7 @@ type Layer struct {
 }
 
 // LayerName stands for a layer's content and that of all beneath it. It is short
-// because one page must hold the names of all of an image's layers.
+// so that one page of mount options holds the names of many layers.
 type LayerName string
 
 func layerName(chain digest.Digest) LayerName {
@@ -64,9 +88,10 @@ func (i Image) names(digests bool) []string {
 // NamesLike picks a tag and a digest, those of ref or its repository if there
 // are any. Either may be empty.
 func (i Image) NamesLike(ref string) (tag, digest string) {
-	tags, digests := i.Tags(), i.Digests()
+	tags := i.Tags()
+	digests := i.Digests()
 	if name, err := parseName(ref); err == nil {
-		pick := func(names []string, separator string) string {
+		match := func(names []string, separator string) string {
 			if slices.Contains(names, name.String()) {
 				return name.String()
 			} else if i := slices.IndexFunc(names, func(other string) bool { return strings.HasPrefix(other, name.Name()+separator) }); i >= 0 {
@@ -74,7 +99,8 @@ func (i Image) NamesLike(ref string) (tag, digest string) {
 			}
 			return ""
 		}
-		tag, digest = pick(tags, ":"), pick(digests, "@")
+		tag = match(tags, ":")
+		digest = match(digests, "@")
 	}
 	return cmp.Or(tag, cmp.Or(tags...)), cmp.Or(digest, cmp.Or(digests...))
 }
@@ -107,7 +133,9 @@ func decode(text []byte) (Image, error) {
 // parseName completes a name as Docker does: "nginx" is docker.io/library/nginx:latest.
 func parseName(text string) (reference.Named, error) {
 	name, err := reference.ParseDockerRef(strings.TrimSpace(text))
-	if err != nil {
+	if shown := redact.ImageName(text); err != nil && shown != text {
+		return nil, runtime.Refuse("%.200q is not an image's name, which has no credentials or query in it; give credentials to `taskctl login`", shown)
+	} else if err != nil {
 		return nil, runtime.Refuse("%.200q is not an image's name (%.200s); write [REGISTRY/]NAME[:TAG][@DIGEST], with NAME in lower case", text, err.Error())
 	}
 	return name, nil

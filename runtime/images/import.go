@@ -2,23 +2,23 @@ package images
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
-	"github.com/containerd/containerd/v2/core/content"
 	"github.com/containerd/containerd/v2/core/images"
-	"github.com/containerd/containerd/v2/core/images/archive"
-	"github.com/containerd/containerd/v2/core/remotes"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
-	"github.com/containerd/containerd/v2/plugins/content/local"
 	"github.com/containerd/platforms"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/semaphore"
 
 	"tasklet/runtime"
+	"tasklet/runtime/redact"
 )
+
+// imports bounds those under way, each of which has a list of its archive's files.
+var imports = semaphore.NewWeighted(4)
 
 // Import adds the images of an OCI or `docker save` archive, which may be
 // compressed. If it holds one image, ref may give that one more name.
@@ -26,14 +26,32 @@ func (s *Store) Import(ctx context.Context, file io.Reader, ref string, progress
 	if _, err := parseName(ref); ref != "" && err != nil {
 		return nil, err
 	}
+	if err := imports.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer imports.Release(1)
 	work, err := s.workDir()
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(work)
-	source, entries, err := openArchive(ctx, file, work)
+	source, err := readArchive(ctx, file, work, func() error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return s.checkRoom(0)
+	})
+	if errors.Is(err, ErrNoRoom) {
+		return nil, err
+	} else if err != nil {
+		return nil, errUnreadable(err)
+	}
+	entries, err := source.index(ctx)
+	if err == nil && len(entries) == 0 {
+		err = fmt.Errorf("it has no image for %s", platforms.DefaultString())
+	}
 	if err != nil {
-		return nil, runtime.Refuse("cannot read the archive (%w); make one with `docker save` or in the OCI layout", err)
+		return nil, errUnreadable(err)
 	}
 	for _, entry := range entries {
 		if ref != "" && entry.Digest != entries[0].Digest {
@@ -49,9 +67,9 @@ func (s *Store) Import(ctx context.Context, file io.Reader, ref string, progress
 				names = append(names, name.String())
 			}
 		}
-		image, err := ingest{s, source, progress}.run(ctx, entry, names)
+		image, err := ingest{s, source, progress}.run(ctx, entry, names, func() string { return "" })
 		if err != nil {
-			return imported, fmt.Errorf("cannot import %s: %w", entry.Digest, err)
+			return imported, fmt.Errorf("cannot import %.100s: %w", entry.Digest, redact.Error(err))
 		}
 		if last := len(imported) - 1; last >= 0 && imported[last].ID == image.ID { // listed once for each tag
 			imported = imported[:last]
@@ -71,30 +89,6 @@ func archiveName(entry ocispec.Descriptor) string {
 	return ""
 }
 
-func openArchive(ctx context.Context, file io.Reader, work string) (remotes.Fetcher, []ocispec.Descriptor, error) {
-	blobs, err := local.NewStore(work)
-	if err != nil {
-		return nil, nil, err
-	}
-	tar, err := compression.DecompressStream(file)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer tar.Close()
-	root, err := archive.ImportIndex(ctx, blobs, tar)
-	if err != nil {
-		return nil, nil, err
-	}
-	source := remotes.FetcherFunc(func(ctx context.Context, desc ocispec.Descriptor) (io.ReadCloser, error) {
-		return content.BlobReadSeeker(ctx, blobs, desc)
-	})
-	index, err := readDocument[manifestOrIndex](ctx, source, root)
-	// Those of one name for several platforms must not take it from one another.
-	entries := slices.DeleteFunc(index.Manifests, func(entry ocispec.Descriptor) bool {
-		return entry.Platform != nil && entry.Platform.Architecture != "" && !platforms.Default().Match(*entry.Platform)
-	})
-	if err == nil && len(entries) == 0 {
-		err = fmt.Errorf("it has no image for %s", platforms.DefaultString())
-	}
-	return source, entries, err
+func errUnreadable(err error) error {
+	return runtime.Refuse("cannot read the archive (%w); make one with `docker save` or in the OCI layout", redact.Error(err))
 }

@@ -1,42 +1,29 @@
 package images
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	goruntime "runtime"
-	"slices"
+	"sync"
 
-	"github.com/containerd/containerd/v2/core/remotes"
-	"github.com/containerd/containerd/v2/pkg/archive/compression"
-	"github.com/containerd/platforms"
 	"github.com/opencontainers/go-digest"
-	"github.com/opencontainers/image-spec/identity"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
-	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
 	"tasklet/runtime/wait"
 )
 
-const (
-	// MaxLayers is one more than Docker allows.
-	MaxLayers = 128
-	// maxDocumentBytes bounds an index, a manifest or a configuration.
-	maxDocumentBytes = 8 << 20
-	maxIndexDepth    = 4
-	parallelLayers   = 3
-)
+// parallelLayers is how many layers of one image are downloaded and unpacked at once.
+const parallelLayers = 6
 
 // Stage is how far a layer has come.
 type Stage int
 
-// The stages, in order.
+// The stages, in order. A layer is unpacked during its download too.
 const (
 	Waiting Stage = iota
 	Downloading
@@ -54,244 +41,211 @@ type Step struct {
 // Progress is called from several goroutines at once, and must not block.
 type Progress func(Step)
 
-// ingest makes one image of a source's.
+// source is a registry's repository, or an archive.
+type source interface {
+	documentSource
+	// origin is the same for sources that are as quick as one another.
+	origin() string
+	// withBlob calls use with a layer's blob, which may still be arriving.
+	withBlob(ctx context.Context, job layerJob, use func(context.Context, *spool) error) error
+}
+
+// ingest copies one image from a source into the store.
 type ingest struct {
 	*Store
-	source   remotes.Fetcher
+	source   source
 	progress Progress
 }
 
-func (in ingest) run(ctx context.Context, root ocispec.Descriptor, names []string) (Image, error) {
-	manifest, err := in.manifest(ctx, root, maxIndexDepth)
+// run makes the image's layers and then lists it. They are leased meanwhile, since until then no
+// image keeps them from a collection. reader is as for add, and is called last.
+func (in ingest) run(ctx context.Context, root ocispec.Descriptor, names []string, reader func() string) (Image, error) {
+	plan, err := readPlan(ctx, in.source, root)
 	if err != nil {
 		return Image{}, err
 	}
-	config, err := readDocument[ocispec.Image](ctx, in.source, manifest.Config)
-	if err != nil {
-		return Image{}, err
-	}
-	if err := check(manifest, config); err != nil {
-		return Image{}, err
-	}
-	image := Image{Version: formatVersion, ID: manifest.Config.Digest, Config: config.Config}
-	if config.Created != nil {
-		image.Created = *config.Created
-	}
-	for _, chain := range identity.ChainIDs(slices.Clone(config.RootFS.DiffIDs)) {
-		image.Layers = append(image.Layers, Layer{Name: layerName(chain)})
-	}
+	image := plan.image
 	in.mu.Lock()
 	release := in.lease(image.Layers)
 	in.mu.Unlock()
-	if err = in.makeLayers(ctx, image.Layers, manifest.Layers, config.RootFS.DiffIDs); err == nil {
-		image, err = in.add(image, names)
+	if err = in.makeLayers(ctx, plan); err == nil {
+		image, err = in.add(image, names, reader())
 	}
-	if release(); err != nil {
-		in.suspectGarbage()
+	if err == nil || errors.Is(err, ErrNoRoom) {
+		in.dropPartial(image.Layers)
+	}
+	release()
+	if err != nil {
+		in.requestCollect()
 		in.Collect()
 	}
 	return image, err
 }
 
-func check(manifest ocispec.Manifest, config ocispec.Image) error {
-	switch layers := len(manifest.Layers); {
-	case config.OS != "" && config.OS != goruntime.GOOS:
-		return runtime.Refuse("it is an image for %.40q, not %s", config.OS, goruntime.GOOS)
-	case layers > MaxLayers:
-		return runtime.Refuse("it has %d layers, over the limit of %d; build it with fewer", layers, MaxLayers)
-	case layers != len(config.RootFS.DiffIDs):
-		return runtime.Refuse("it is not a container image: its manifest has %d layers and its configuration %d", layers, len(config.RootFS.DiffIDs))
-	}
-	for _, content := range config.RootFS.DiffIDs {
-		if err := content.Validate(); err != nil {
-			return fmt.Errorf("its configuration names the layer %.100q: %w", content, err)
-		}
-	}
-	return nil
+// layerJob is the making of one layer.
+type layerJob struct {
+	name     LayerName
+	blob     ocispec.Descriptor
+	diffID   digest.Digest
+	progress Progress
+	// parents has the nearest first. They are there once awaitParents has succeeded.
+	parents      []string
+	awaitParents func() error
 }
 
-// manifestOrIndex is told apart by its fields, which every media type shares.
-type manifestOrIndex struct {
-	ocispec.Manifest
-	Manifests []ocispec.Descriptor `json:"manifests"`
+func (job layerJob) report(stage Stage, bytes int64) {
+	job.progress(Step{Layer: job.blob.Digest, Stage: stage, Bytes: bytes, Total: job.blob.Size})
 }
 
-// manifest follows indexes to the manifest that best fits this host.
-func (in ingest) manifest(ctx context.Context, desc ocispec.Descriptor, depth int) (ocispec.Manifest, error) {
-	document, err := readDocument[manifestOrIndex](ctx, in.source, desc)
-	switch {
-	case err != nil:
-		return document.Manifest, err
-	case document.Config.Digest != "":
-		return document.Manifest, nil
-	case len(document.Manifests) == 0 || depth == 0:
-		return document.Manifest, runtime.Refuse("%.100q is not an OCI or Docker schema 2 image; push it again with a current tool", desc.MediaType)
-	}
-	host := platforms.Default()
-	var best *ocispec.Descriptor
-	var offered []string
-	for _, entry := range document.Manifests {
-		switch {
-		case entry.Platform != nil && !host.Match(*entry.Platform):
-			offered = append(offered, platforms.Format(*entry.Platform))
-		case best == nil, entry.Platform != nil && (best.Platform == nil || host.Less(*entry.Platform, *best.Platform)):
-			best = &entry
-		}
-	}
-	if best == nil {
-		return document.Manifest, fmt.Errorf("%w for %s; it is built only for %.40q", ErrNotFound, platforms.DefaultString(), offered[:min(len(offered), 20)])
-	}
-	return in.manifest(ctx, *best, depth-1)
-}
-
-func readDocument[T manifestOrIndex | ocispec.Image](ctx context.Context, source remotes.Fetcher, desc ocispec.Descriptor) (document T, err error) {
-	if desc.Size > maxDocumentBytes {
-		return document, runtime.Refuse("%s is %d bytes, over the limit of %d", desc.Digest, desc.Size, maxDocumentBytes)
-	}
-	var text []byte
-	if err := fetch(ctx, source, desc, writerFunc(func(part []byte) error { text = append(text, part...); return nil })); err != nil {
-		return document, err
-	}
-	if err := json.Unmarshal(text, &document); err != nil {
-		return document, fmt.Errorf("cannot read %s: %w", desc.Digest, err)
-	}
-	return document, nil
-}
-
-type writerFunc func([]byte) error
-
-func (w writerFunc) Write(part []byte) (int, error) { return len(part), w(part) }
-
-// fetch copies a blob, and fails unless it has the size and digest promised.
-func fetch(ctx context.Context, source remotes.Fetcher, desc ocispec.Descriptor, out io.Writer) error {
-	defer crashpoint.Around(crashpoint.Download)()
-	if err := desc.Digest.Validate(); err != nil {
-		return fmt.Errorf("the digest %.100q: %w", desc.Digest, err)
-	}
-	desc.URLs = nil // an image must not send the node to other hosts
-	blob, err := source.Fetch(ctx, desc)
-	if err != nil {
-		return err
-	}
-	defer blob.Close()
-	verifier := desc.Digest.Verifier()
-	n, err := io.CopyBuffer(io.MultiWriter(verifier, out), io.LimitReader(blob, desc.Size+1), make([]byte, min(max(desc.Size, 0)+1, 256<<10)))
-	if err == nil && (n != desc.Size || !verifier.Verified()) {
-		err = fmt.Errorf("the content of %s does not match its digest; the source is damaged", desc.Digest)
-	}
-	return err
-}
-
-// makeLayers downloads and unpacks several layers at once. It fills in their sizes.
-func (in ingest) makeLayers(ctx context.Context, layers []Layer, blobs []ocispec.Descriptor, contents []digest.Digest) error {
+// makeLayers makes several layers at once, and fills in their sizes. They begin from the lowest, and
+// one that waits for its parents gives up its turn.
+func (in ingest) makeLayers(ctx context.Context, plan imagePlan) error {
 	in.mu.Lock()
 	sizes := in.listedLayers()
 	in.mu.Unlock()
-	for _, blob := range blobs {
+	for _, blob := range plan.blobs {
 		in.progress(Step{Layer: blob.Digest, Stage: Waiting, Total: blob.Size})
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelLayers)
-	beneath := make(chan struct{})
-	close(beneath)
+	turns := semaphore.NewWeighted(parallelLayers)
+	previous := make(chan struct{})
+	close(previous)
 	var parents []string
-	for i := range layers {
-		job := layerJob{name: layers[i].Name, blob: blobs[i], content: contents[i], parents: parents, beneath: beneath}
+	for i := range plan.image.Layers {
+		if err := turns.Acquire(ctx, 1); err != nil {
+			group.Go(func() error { return err })
+			break
+		}
+		endTurn := sync.OnceFunc(func() { turns.Release(1) })
+		layer := &plan.image.Layers[i]
+		parentsDone := previous
 		done := make(chan struct{})
-		beneath, parents = done, append([]string{in.layerDir(job.name)}, parents...)
-		group.Go(func() error {
+		job := layerJob{name: layer.Name, blob: plan.blobs[i], diffID: plan.contents[i], progress: in.progress, parents: parents}
+		job.awaitParents = func() error {
+			endTurn()
+			return wait.Closed(ctx, parentsDone)
+		}
+		group.Go(func() (err error) {
 			if err := in.makeLayer(ctx, job); err != nil {
 				return err
 			}
-			if err := wait.Closed(ctx, job.beneath); err != nil {
+			if err := job.awaitParents(); err != nil {
 				return err
 			}
 			close(done)
-			in.progress(Step{Layer: job.blob.Digest, Stage: Done, Bytes: job.blob.Size, Total: job.blob.Size})
-			var err error
-			if layers[i].DiskUsage = sizes[job.name]; layers[i].Inodes == 0 {
-				layers[i].DiskUsage, err = in.config.Disk.Usage(ctx, in.layerDir(job.name))
+			job.report(Done, job.blob.Size)
+			if layer.DiskUsage = sizes[job.name]; layer.Inodes == 0 {
+				layer.DiskUsage, err = in.config.Disk.Usage(ctx, in.layerDir(job.name))
 			}
 			return err
 		})
+		previous = done
+		parents = append([]string{in.layerDir(job.name)}, parents...)
 	}
 	return group.Wait()
 }
 
-type layerJob struct {
-	name    LayerName
-	blob    ocispec.Descriptor
-	content digest.Digest
-	parents []string
-	// beneath is closed when the parents are there.
-	beneath <-chan struct{}
+// layerWork tells apart the attempts at one layer that may run side by side. Pulls from one registry
+// take turns, and so download a layer once. Those from different registries race, so that a slow
+// registry holds up no other.
+type layerWork struct {
+	name   LayerName
+	origin string
 }
 
+// makeLayer downloads and unpacks a layer, unless the store has it.
 func (in ingest) makeLayer(ctx context.Context, job layerJob) error {
-	release, err := in.building.Take(ctx, job.name)
+	work := layerWork{name: job.name, origin: in.source.origin()}
+	unlock, err := in.making.Lock(ctx, work)
 	if err != nil {
 		return err
 	}
-	defer release()
-	if _, err := os.Stat(in.layerDir(job.name)); err == nil {
+	defer unlock()
+	race, leave := in.joinRace(ctx, work)
+	defer leave()
+	if in.hasLayer(ctx, job.name) {
 		return nil
 	}
+	err = in.source.withBlob(race, job, func(ctx context.Context, blob *spool) error { return in.unpack(ctx, job, blob) })
+	if err != nil && in.hasLayer(ctx, job.name) {
+		return nil // A pull from another registry has won.
+	}
+	return err
+}
 
+// joinRace gives a context that ends when another attempt has made the layer.
+func (s *Store) joinRace(ctx context.Context, work layerWork) (race context.Context, leave func()) {
+	race, cancel := context.WithCancel(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.racers[work] = cancel
+	return race, func() {
+		cancel()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.racers, work)
+	}
+}
+
+func (s *Store) endRace(name LayerName) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for work, cancel := range s.racers {
+		if work.name == name {
+			cancel()
+		}
+	}
+}
+
+// hasLayer is for a layer that the caller has leased.
+func (s *Store) hasLayer(ctx context.Context, name LayerName) bool {
+	unlock, err := s.naming.Lock(ctx, name)
+	if err != nil {
+		return false
+	}
+	defer unlock()
+	_, err = os.Stat(s.layerDir(name))
+	return err == nil
+}
+
+// unpack makes a layer's files in a scratch folder. They have been checked against both digests,
+// and are on disk, before the rename that names them. So a layer that has its name is whole, even
+// after a power loss.
+func (in ingest) unpack(ctx context.Context, job layerJob, blob *spool) error {
 	work, err := in.workDir()
 	if err != nil {
 		return err
 	}
 	defer func() { _ = in.config.Layers.RemoveAll(work) }()
-	blob, err := os.Create(filepath.Join(work, "blob"))
-	if err != nil {
+	// The directory has its final name from the start, since Windows derives a layer's ID from that name.
+	into := Destination{
+		Dir: filepath.Join(work, string(job.name)), Scratch: work,
+		Parents: job.parents, AwaitParents: job.awaitParents, CheckRoom: func() error { return in.checkRoom(0) },
+	}
+	if err := os.Mkdir(into.Dir, 0o755); err != nil {
 		return err
 	}
-	defer blob.Close()
-	step := Step{Layer: job.blob.Digest, Stage: Downloading, Total: job.blob.Size}
-	if err := fetch(ctx, in.source, job.blob, writerFunc(func(part []byte) error {
-		step.Bytes += int64(len(part))
-		in.progress(step)
-		_, err := blob.Write(part)
-		return err
-	})); err != nil {
-		return err
-	}
-	step.Stage = Unpacking
-	in.progress(step)
-	files := filepath.Join(work, "files")
-	if err := in.unpack(ctx, job, io.NewSectionReader(blob, 0, job.blob.Size), files); err != nil {
+	tar := newLayerStream(ctx, job, blob, into.CheckRoom)
+	err = in.config.Layers.Unpack(ctx, into, tar)
+	if err := tar.finish(err); err != nil {
 		return fmt.Errorf("cannot unpack the layer %s: %w", job.blob.Digest, err)
 	}
-	_, _ = blob.Close(), os.Remove(blob.Name()) // or it would be written to disk too
-	if err := in.config.Layers.Flush(files); err != nil {
-		return err
-	}
-	defer crashpoint.Around(crashpoint.Rename, "layer")()
-	if err := os.Rename(files, in.layerDir(job.name)); err != nil {
-		return err
-	}
-	return in.config.Layers.FlushNames(in.LayersDir())
+	return in.nameLayer(ctx, into.Dir, job.name)
 }
 
-func (in ingest) unpack(ctx context.Context, job layerJob, blob io.Reader, dir string) error {
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return err
-	}
-	plain, err := compression.DecompressStream(blob)
+func (s *Store) nameLayer(ctx context.Context, dir string, name LayerName) error {
+	unlock, err := s.naming.Lock(ctx, name)
 	if err != nil {
 		return err
 	}
-	defer plain.Close()
-	verifier := job.content.Verifier()
-	tar := bufio.NewReaderSize(io.TeeReader(plain, verifier), 256<<10)
-	if err := in.config.Layers.Unpack(ctx, dir, Parents{Dirs: job.parents, Await: func() error { return wait.Closed(ctx, job.beneath) }}, tar); err != nil {
+	defer unlock()
+	if _, err := os.Stat(s.layerDir(name)); err == nil {
+		return nil
+	}
+	defer crashpoint.Around(crashpoint.Rename, "layer")()
+	if err := os.Rename(dir, s.layerDir(name)); err != nil {
 		return err
 	}
-	if _, err := io.Copy(io.Discard, tar); err != nil {
-		return err
-	}
-	if !verifier.Verified() {
-		return fmt.Errorf("its content is not the %s that the image's configuration names", job.content)
-	}
-	return nil
+	defer s.endRace(name)
+	return s.config.Layers.FlushNames(s.LayersDir())
 }

@@ -8,32 +8,50 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"tasklet/runtime"
+	"tasklet/runtime/redact"
 )
 
 // Obtain finds or pulls an image, and keeps its layers until release. Once they
-// are mounted, that keeps them.
-func (s *Store) Obtain(ctx context.Context, ref string, policy runtime.PullPolicy) (image Image, release func(), err error) {
+// are mounted, that keeps them. An image that is private to other frameworks counts as absent.
+func (s *Store) Obtain(ctx context.Context, ref string, policy runtime.PullPolicy, credentials Credentials) (image Image, release func(), err error) {
 	const mostPulls = 3 // it can be removed as soon as it is there
-	for pulls, name := 0, ref; ; pulls++ {
+	name := ref
+	for pulls := 0; ; pulls++ {
 		if policy != runtime.PullAlways || pulls > 0 {
-			if image, release, err = s.hold(name); err == nil {
+			if image, release, err = s.findAndLease(name, credentials.Framework); err == nil {
 				s.touch(image.ID)
 				return image, release, nil
 			} else if policy == runtime.PullNever || pulls == mostPulls {
 				return image, nil, fmt.Errorf("%w; pull it first", err)
 			}
 		}
-		if image, err = s.Pull(ctx, ref, Credentials{}, nil); err != nil {
+		if image, err = s.Pull(ctx, ref, credentials, nil); err != nil {
 			return image, nil, err
 		}
 		name = image.ID.String()
 	}
 }
 
-func (s *Store) hold(ref string) (image Image, release func(), err error) {
+// FindFor is Find for a framework, which does not see the images that are private to others.
+func (s *Store) FindFor(ref, framework string) (Image, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if image, err = s.find(ref); err != nil {
+	return s.findFor(ref, framework)
+}
+
+func (s *Store) findFor(ref, framework string) (Image, error) {
+	image, err := s.find(ref)
+	if err == nil && !image.isOpenTo(framework) {
+		return Image{}, fmt.Errorf("%w for the framework %.80q: %.200q was pulled with credentials of another", ErrNotFound, framework, redact.ImageName(ref))
+	}
+	return image, err
+}
+
+// findAndLease does both under one lock, so that the image cannot be removed in between.
+func (s *Store) findAndLease(ref, framework string) (image Image, release func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if image, err = s.findFor(ref, framework); err != nil {
 		return image, nil, err
 	}
 	return image, s.lease(image.Layers), nil

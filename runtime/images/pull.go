@@ -1,44 +1,26 @@
 package images
 
 import (
-	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"path/filepath"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/containerd/containerd/v2/core/remotes"
 	"github.com/containerd/containerd/v2/core/remotes/docker"
-	hosts "github.com/containerd/containerd/v2/core/remotes/docker/config"
-	remoteerrors "github.com/containerd/containerd/v2/core/remotes/errors"
-	"github.com/containerd/errdefs"
-	"github.com/containerd/log"
 	"github.com/distribution/reference"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-	"github.com/sirupsen/logrus"
 
 	"tasklet/runtime"
-	"tasklet/runtime/stall"
-	"tasklet/runtime/textfile"
+	"tasklet/runtime/redact"
 )
 
-// Credentials open a registry. They are used for one pull, and never stored.
-type Credentials struct {
-	Username, Password string
-	// IdentityToken is exchanged for an access token; BearerToken is one.
-	IdentityToken, BearerToken string
-	// Host, if set, is the only one that gets them. Otherwise mirrors do too.
-	Host string
-}
-
 // Pull asks the registry what a name stands for now, and downloads the layers
-// that the store lacks. Pulls that need the same layer download it once.
-// progress may be nil.
+// that the store lacks. What a pull that fails has got is kept for the next.
+// progress may be nil. The error has no credentials in it.
 func (s *Store) Pull(ctx context.Context, ref string, credentials Credentials, progress Progress) (Image, error) {
 	name, err := parseName(ref)
 	if err != nil {
@@ -47,175 +29,130 @@ func (s *Store) Pull(ctx context.Context, ref string, credentials Credentials, p
 	if progress == nil {
 		progress = func(Step) {}
 	}
-	image, err := s.pull(ctx, name, credentials, progress)
+	secrets := secretsOf(credentials)
+	image, err := pull{Store: s, name: name, secrets: secrets, progress: progress}.run(ctx, credentials)
+	if err != nil {
+		// This comes here too, since a node may be set to collect no garbage.
+		s.ExpirePartial(time.Now().Add(-PartialLifetime))
+		return image, fmt.Errorf("cannot pull %s: %w", name, s.withRemedy(secrets.redact(err), reference.Domain(name)))
+	}
+	return image, nil
+}
+
+// CheckLogin asks a registry whether it accepts credentials. The error has none of them in it.
+func (s *Store) CheckLogin(ctx context.Context, registry string, credentials Credentials) error {
+	if name, err := parseName(registry + "/a"); err != nil || reference.Domain(name) != registry {
+		return runtime.Refuse("%.200q is not a registry; write its HOST[:PORT], as in an image's name", redact.ImageName(registry))
+	}
+	secrets := secretsOf(credentials)
+	r, err := s.openRepository(ctx, registry, "", credentials, secrets)
+	if err != nil {
+		return err
+	}
+	defer r.close()
+	response, err := r.endpoints[len(r.endpoints)-1].request(ctx, http.MethodGet, "", nil)
 	switch {
 	case err == nil:
-		return image, nil
-	case errdefs.IsNotFound(err):
-		err = fmt.Errorf("%w in the registry (%w); check the name and the tag", ErrNotFound, err)
+		return response.Body.Close()
 	case denied(err):
-		err = fmt.Errorf("%w; check the name, and give credentials that may read it", err)
+		return runtime.Refuse("%s refuses the login (%w); check the user and the password", registry, secrets.redact(err))
+	case statusOf(err) == http.StatusNotFound:
+		return runtime.Refuse("%s is no registry (%w); check its name", registry, secrets.redact(err))
 	}
-	return image, fmt.Errorf("cannot pull %s: %w", name, err)
+	return fmt.Errorf("cannot log in to %s: %w", registry, s.withRemedy(secrets.redact(err), registry))
+}
+
+func (s *Store) withRemedy(err error, registry string) error {
+	hostsPath := filepath.Join(s.config.RegistryConfigDir, registry, hostsFile)
+	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	_, isNotTLS := errors.AsType[tls.RecordHeaderError](err)
+	switch {
+	case statusOf(err) == http.StatusNotFound:
+		return fmt.Errorf("%w in the registry (%w); check the name and the tag", ErrNotFound, err)
+	case denied(err):
+		return fmt.Errorf("pull access denied (%w); check the name, and give credentials that may read it, as with `taskctl login %s`", err, registry)
+	case isUntrusted:
+		return fmt.Errorf(`%w; to trust its certificate, write ca = "FILE" in %s`, err, hostsPath)
+	case isNotTLS, errors.Is(err, http.ErrSchemeMismatch):
+		return fmt.Errorf(`%w; to allow plain HTTP, write server = "http://%s" in %s`, err, registry, hostsPath)
+	}
+	return err
 }
 
 func denied(err error) bool {
-	answer, _ := errors.AsType[remoteerrors.ErrUnexpectedStatus](err)
-	return errors.Is(err, docker.ErrInvalidAuthorization) || answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden
+	return errors.Is(err, docker.ErrInvalidAuthorization) || statusOf(err) == http.StatusUnauthorized || statusOf(err) == http.StatusForbidden
 }
 
-func (s *Store) pull(ctx context.Context, name reference.Named, credentials Credentials, progress Progress) (Image, error) {
-	endpoints, err := s.endpoints(reference.Domain(name), credentials)
+// pull is one call of Pull.
+type pull struct {
+	*Store
+	name     reference.Named
+	secrets  *secrets
+	progress Progress
+}
+
+func (p pull) run(ctx context.Context, credentials Credentials) (Image, error) {
+	var checks sync.WaitGroup
+	defer checks.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	from, root, err := p.resolve(ctx, credentials)
+	if denied(err) && !credentials.IsEmpty() {
+		// A login that has expired must not close an image that is open to all.
+		if open, openRoot, openErr := p.resolve(ctx, Credentials{}); openErr == nil {
+			from, root, err = open, openRoot, nil
+			credentials = Credentials{}
+		}
+	}
 	if err != nil {
 		return Image{}, err
 	}
-	resolver := docker.NewResolver(docker.ResolverOptions{
-		Hosts:   func(string) ([]docker.RegistryHost, error) { return endpoints, nil },
-		Headers: http.Header{"User-Agent": {"tasklet"}},
-	})
-	_, root, err := resolver.Resolve(ctx, name.String())
-	if err != nil {
-		return Image{}, err
-	}
-	if pinned, ok := name.(reference.Digested); ok && pinned.Digest() != root.Digest {
-		return Image{}, fmt.Errorf("the registry answered with another digest, %.100q", root.Digest)
-	}
-	var source remotes.Fetcher
-	if source, err = resolver.Fetcher(ctx, name.String()); err != nil {
-		return Image{}, err
-	}
-	return ingest{s, source, progress}.run(ctx, root, namesOf(name, root))
-}
+	defer from.close()
 
-func namesOf(name reference.Named, root ocispec.Descriptor) []string {
-	return []string{name.String(), name.Name() + "@" + root.Digest.String()}
-}
-
-func logTo(out io.Writer) *logrus.Entry {
-	return logrus.NewEntry(&logrus.Logger{
-		Out: out, Level: logrus.ErrorLevel, Formatter: &logrus.TextFormatter{DisableTimestamp: true, DisableQuote: true},
-	})
-}
-
-// endpoints lists a registry's mirrors, and then the registry.
-func (s *Store) endpoints(registry string, credentials Credentials) ([]docker.RegistryHost, error) {
-	dir, cleanUp, err := s.hostDir(registry)
-	if err != nil {
-		return nil, err
+	var reader string
+	if !credentials.IsEmpty() {
+		reader = credentials.Framework
 	}
-	defer cleanUp()
-	// The library only logs a file that it cannot read, and goes past the mirrors.
-	var complaints strings.Builder
-	endpoints, err := hosts.ConfigureHosts(log.WithLogger(context.Background(), logTo(&complaints)), hosts.HostOptions{
-		HostDir: func(string) (string, error) { return dir, nil },
-		Credentials: func(host string) (user, secret string, _ error) {
-			if !credentials.fit(host) {
-				return "", "", nil
-			} else if credentials.Username == "" {
-				return "", credentials.IdentityToken, nil
+	byDigest := p.name.Name() + "@" + root.Digest.String()
+	names := []string{p.name.String(), byDigest}
+	if known, release, err := p.findAndLease(byDigest, ""); err == nil {
+		defer release()
+		return p.add(known, names, reader)
+	}
+	if reader != "" {
+		// Many log in only for a higher rate limit, and what they pull is not private.
+		checks.Go(func() {
+			if p.isOpenToAll(ctx, root) {
+				reader = ""
 			}
-			return credentials.Username, cmp.Or(credentials.Password, credentials.IdentityToken), nil
-		},
-	})(registry)
-	if _, cause, _ := strings.Cut(complaints.String(), " error="); err == nil && complaints.Len() > 0 {
-		err = errors.New(strings.TrimSpace(cause))
+		})
 	}
+	return ingest{p.Store, from, p.progress}.run(ctx, root, names, func() string {
+		checks.Wait()
+		return reader
+	})
+}
+
+// resolve returns a repository to close, unless it fails.
+func (p pull) resolve(ctx context.Context, credentials Credentials) (from *repository, root ocispec.Descriptor, err error) {
+	if from, err = p.openRepository(ctx, reference.Domain(p.name), reference.Path(p.name), credentials, p.secrets); err != nil {
+		return nil, root, err
+	}
+	if root, err = from.resolve(ctx, p.name); err != nil {
+		from.close()
+	}
+	return from, root, err
+}
+
+// isOpenToAll reports whether a framework without credentials would get the same image. In doubt
+// it says no, and such a framework then asks the registry itself.
+func (p pull) isOpenToAll(ctx context.Context, root ocispec.Descriptor) bool {
+	ctx, cancel := context.WithTimeout(ctx, mirrorPatience)
+	defer cancel()
+	from, found, err := p.resolve(ctx, Credentials{})
 	if err != nil {
-		return nil, runtime.Refuse("correct the hosts.toml for %s in %s: %w", registry, s.config.RegistryConfigDir, err)
+		return false
 	}
-	watched := map[*http.Client]bool{}
-	for i, endpoint := range endpoints {
-		if client := endpoint.Client; !watched[client] { // its authorizer has the same one
-			watched[client], client.Transport = true, stallWatch{client.Transport, s.config.StallTimeout}
-		}
-		if credentials.BearerToken != "" && credentials.fit(endpoint.Host) {
-			endpoints[i].Authorizer = bearer{host: endpoint.Host, token: credentials.BearerToken}
-		}
-	}
-	return endpoints, nil
-}
-
-func (c Credentials) fit(host string) bool {
-	isHub := func(host string) bool {
-		return host == "docker.io" || host == "index.docker.io" || host == "registry-1.docker.io"
-	}
-	return c.Host == "" || c.Host == host || isHub(c.Host) && isHub(host)
-}
-
-// hostDir finds a registry's folder, if it has one. The library reads only plain
-// UTF-8, so for a file saved otherwise it gets a folder with a converted one.
-func (s *Store) hostDir(registry string) (dir string, cleanUp func(), err error) {
-	const name = "hosts.toml"
-	cleanUp = func() {}
-	if s.config.RegistryConfigDir == "" {
-		return "", cleanUp, nil
-	}
-	if dir, err = hosts.HostDirFromRoot(s.config.RegistryConfigDir)(registry); errdefs.IsNotFound(err) {
-		return "", cleanUp, nil
-	}
-	raw, _ := os.ReadFile(filepath.Join(dir, name))
-	if err != nil || len(raw) == 0 {
-		return dir, cleanUp, err
-	}
-	text, err := textfile.Read(filepath.Join(dir, name))
-	if err != nil || text == string(raw) {
-		return dir, cleanUp, err
-	}
-	copied, err := s.workDir()
-	if err != nil {
-		return "", cleanUp, err
-	}
-	err = os.WriteFile(filepath.Join(copied, name), []byte(text), 0o600)
-	certificates, _ := os.ReadDir(dir)
-	for _, entry := range certificates {
-		_ = os.Symlink(filepath.Join(dir, entry.Name()), filepath.Join(copied, entry.Name()))
-	}
-	return copied, func() { _ = os.RemoveAll(copied) }, err
-}
-
-// bearer sends a ready token to one host, and not where that redirects to.
-type bearer struct{ host, token string }
-
-func (b bearer) Authorize(_ context.Context, req *http.Request) error {
-	if req.URL.Host == b.host {
-		req.Header.Set("Authorization", "Bearer "+b.token)
-	}
-	return nil
-}
-
-func (bearer) AddResponses(context.Context, []*http.Response) error {
-	return docker.ErrInvalidAuthorization
-}
-
-// stallWatch fails a request that stalls. A slow download may take as long as it needs.
-type stallWatch struct {
-	next    http.RoundTripper
-	timeout time.Duration
-}
-
-func (w stallWatch) RoundTrip(req *http.Request) (response *http.Response, err error) {
-	ctx, watch := stall.New(req.Context(), w.timeout, "--pull-stall-timeout")
-	req = req.WithContext(ctx)
-	req.Close = true // the client serves one pull, and must leave no connection
-	if err := watch.Open(func() error {
-		response, err = w.next.RoundTrip(req)
-		return err
-	}); err != nil {
-		watch.Close()
-		return nil, err
-	}
-	response.Body = watchedBody{response.Body, watch}
-	return response, nil
-}
-
-type watchedBody struct {
-	body  io.ReadCloser
-	watch *stall.Watch
-}
-
-func (b watchedBody) Read(p []byte) (int, error) { return b.watch.Read(b.body, p) }
-
-func (b watchedBody) Close() error {
-	defer b.watch.Close()
-	return b.body.Close()
+	from.close()
+	return found.Digest == root.Digest
 }

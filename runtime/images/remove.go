@@ -37,7 +37,7 @@ func (s *Store) remove(ref string, onlyTag bool) (Image, error) {
 	defer s.mu.Unlock()
 	delete(s.images, image.ID)
 	s.reindex()
-	s.spared = true
+	s.collectPending = true
 	return image, nil
 }
 
@@ -45,7 +45,7 @@ func (s *Store) remove(ref string, onlyTag bool) (Image, error) {
 // unless an image has been removed, or a pull has failed.
 func (s *Store) Collect() {
 	s.mu.Lock()
-	due := s.spared
+	due := s.collectPending
 	s.mu.Unlock()
 	if !due {
 		return
@@ -59,24 +59,26 @@ func (s *Store) Collect() {
 	}
 	if err != nil {
 		slog.Warn("cannot remove unused layers", "error", err)
-		s.suspectGarbage()
+		s.requestCollect()
 	}
 }
 
-func (s *Store) suspectGarbage() {
+func (s *Store) requestCollect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.spared = true
+	s.collectPending = true
 }
 
-// discardUnneeded moves layers to a folder that it returns. While it holds
-// s.writing no image is added, so no layer that it finds unlisted and unleased
-// can come to be mounted after it has asked the OS.
+// discardUnneeded moves the layers that nothing needs to a scratch folder, which it returns.
+//
+// A layer must not be mounted between the question to the OS and the move. A mount begins by
+// leasing the layers of a listed image, and no image is added while this holds s.writing. So a
+// layer that was found neither listed nor leased cannot be mounted later.
 func (s *Store) discardUnneeded() (trash string, err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	s.mu.Lock()
-	s.spared = false
+	s.collectPending = false
 	listed := s.listedLayers()
 	s.mu.Unlock()
 	entries, err := os.ReadDir(s.LayersDir())
@@ -90,12 +92,18 @@ func (s *Store) discardUnneeded() (trash string, err error) {
 		if _, ok := listed[name]; !ok && s.leases[name] == 0 {
 			unneeded = append(unneeded, name)
 		} else if !ok {
-			s.spared = true
+			s.collectPending = true
 		}
 	}
 	s.mu.Unlock()
 	if len(unneeded) == 0 {
 		return "", nil
+	}
+	// This is asked after the leases, since a pull leaves its files there before it ends its lease.
+	partial, err := s.partialLayers()
+	unneeded = slices.DeleteFunc(unneeded, func(name LayerName) bool { return partial[name] })
+	if err != nil || len(unneeded) == 0 {
+		return "", err
 	}
 	inUse, err := s.config.Layers.InUse()
 	if err != nil {
@@ -110,7 +118,7 @@ func (s *Store) discardUnneeded() (trash string, err error) {
 	}
 	for _, name := range unneeded {
 		if inUse[name] {
-			s.suspectGarbage()
+			s.requestCollect()
 		} else if err := s.discard(name, trash); err != nil {
 			return trash, err
 		}
@@ -118,15 +126,17 @@ func (s *Store) discardUnneeded() (trash string, err error) {
 	return trash, nil
 }
 
-// discard takes the layer's turn, for a pull that began meanwhile may want it.
+// discard moves one layer away, unless a pull has leased it since it was found unneeded. It takes
+// the layer's lock under s.mu, so a pull that leases it later waits for the move, and then makes it
+// anew.
 func (s *Store) discard(name LayerName, trash string) error {
 	s.mu.Lock()
 	var release func()
 	free := s.leases[name] == 0
 	if free {
-		release, free = s.building.TryTake(name)
+		release, free = s.naming.TryLock(name)
 	}
-	s.spared = s.spared || !free
+	s.collectPending = s.collectPending || !free
 	s.mu.Unlock()
 	if !free {
 		return nil

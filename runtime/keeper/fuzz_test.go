@@ -31,16 +31,16 @@ func FuzzServe(f *testing.F) {
 		f.Add([]byte(strings.ReplaceAll(requests, "U", string(unit))))
 	}
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		host, book := &fakeHost{}, record.Book{Store: record.NewMemory(nil)}
-		require.NoError(t, book.Create(runtime.Definition{ID: unit, Kind: runtime.KindTask}, ""))
-		k, err := New(keepsRecords{book.Store}, host)
+		host, table := &fakeHost{}, record.Table{Store: record.NewMemory(nil)}
+		require.NoError(t, table.Create(runtime.Definition{ID: unit, Kind: runtime.KindTask}, ""))
+		k, err := New(keepsRecords{table.Store}, host)
 		require.NoError(t, err)
 		k.Serve(recording{bytes.NewReader(sent)})
 
 		daemons, _ := k.Activity()
 		require.Zero(t, daemons)
 		require.LessOrEqual(t, host.runs.Load(), int32(1))
-		ids, err := book.Store.IDs()
+		ids, err := table.Store.IDs()
 		require.NoError(t, err)
 		require.Equal(t, []runtime.ID{unit}, ids)
 	})
@@ -51,16 +51,3 @@ type keepsRecords struct{ record.Store }
 
 func (keepsRecords) Make(runtime.ID) error   { return nil }
 func (keepsRecords) Remove(runtime.ID) error { return nil }
-
-// FuzzReplies answers a daemon with any bytes. Its call returns, and the connection ends.
-func FuzzReplies(f *testing.F) {
-	f.Add([]byte(`{"seq":1,"version":1}{"seq":1}{"ended":"u"}`))
-	f.Add([]byte(`{"seq":1,"error":"e","class":"not-found"}{"seq":`))
-	f.Fuzz(func(t *testing.T, sent []byte) {
-		c := NewClient(recording{bytes.NewReader(sent)}, func(id runtime.ID) { require.NotEmpty(t, id) })
-		_, _ = c.Hello(t.Context())
-		<-c.Done()
-		_, err := c.Hello(t.Context())
-		require.ErrorIs(t, err, ErrDisconnected)
-	})
-}

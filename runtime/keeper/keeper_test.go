@@ -13,12 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"tasklet/runtime"
+	"tasklet/runtime/keeperapi"
 	"tasklet/runtime/record"
 )
 
 // fakeHost stands in for the OS in orders of events that real processes cannot be held to.
 type fakeHost struct {
-	runs, discards atomic.Int32
+	runs, discards, kills atomic.Int32
+	exited                atomic.Bool
 	// hanging, if set, is told of a launch that then hangs until it is discarded.
 	hanging chan struct{}
 }
@@ -52,20 +54,20 @@ func (l fakeLauncher) Run(_ runtime.ID, _ json.RawMessage, claim func(record.Pro
 
 const unit runtime.ID = "0123456789abcdef01234567"
 
-func serve(t *testing.T, host *fakeHost) (record.Book, net.Conn) {
-	book := record.Book{Store: record.NewMemory(nil)}
-	require.NoError(t, book.Create(runtime.Definition{ID: unit, Kind: runtime.KindTask}, ""))
-	k, err := New(book.Store, host)
+func serve(t *testing.T, host *fakeHost) (record.Table, net.Conn) {
+	table := record.Table{Store: record.NewMemory(nil)}
+	require.NoError(t, table.Create(runtime.Definition{ID: unit, Kind: runtime.KindTask}, ""))
+	k, err := New(table.Store, host)
 	require.NoError(t, err)
 	ours, theirs := net.Pipe()
 	go k.Serve(theirs)
 	t.Cleanup(func() { _ = ours.Close() })
-	return book, ours
+	return table, ours
 }
 
-func connect(t *testing.T, host *fakeHost) (record.Book, *Client) {
-	book, conn := serve(t, host)
-	return book, NewClient(conn, func(runtime.ID) {})
+func connect(t *testing.T, host *fakeHost) (record.Table, *keeperapi.Client) {
+	table, conn := serve(t, host)
+	return table, keeperapi.NewClient(conn, func(runtime.ID) {})
 }
 
 func TestASecondStartRunsNothing(t *testing.T) {
@@ -79,11 +81,11 @@ func TestASecondStartRunsNothing(t *testing.T) {
 
 func TestAStartThatComesAfterAnAbortRunsNothing(t *testing.T) {
 	host := &fakeHost{}
-	book, c := connect(t, host)
+	table, c := connect(t, host)
 	require.NoError(t, c.Abort(t.Context(), unit, "unwanted"))
 	require.NoError(t, c.Start(t.Context(), unit, nil, 0))
 	require.Zero(t, host.runs.Load())
-	outcome, err := book.Outcome(unit)
+	outcome, err := table.Outcome(unit)
 	require.NoError(t, err)
 	require.Equal(t, "unwanted", outcome.NotStarted)
 }
@@ -100,11 +102,11 @@ func TestOnlyTheReservedLauncherIsUsed(t *testing.T) {
 // A daemon that gives up on a reservation sends an abort, which may overtake it.
 func TestAReservationThatComesAfterAnAbortKeepsNoLauncher(t *testing.T) {
 	host := &fakeHost{}
-	book, c := connect(t, host)
+	table, c := connect(t, host)
 	require.NoError(t, c.Abort(t.Context(), unit, "unwanted"))
 	_, err := c.Reserve(t.Context(), unit)
 	require.ErrorContains(t, err, "has ended")
-	require.NoError(t, book.Store.Remove(unit))
+	require.NoError(t, table.Store.Remove(unit))
 	_, err = c.Reserve(t.Context(), unit)
 	require.Error(t, err)
 	require.EqualValues(t, 2, host.discards.Load())
@@ -113,7 +115,7 @@ func TestAReservationThatComesAfterAnAbortKeepsNoLauncher(t *testing.T) {
 func TestAnAbortEndsALaunchThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		host := &fakeHost{hanging: make(chan struct{})}
-		book, c := connect(t, host)
+		table, c := connect(t, host)
 		started := make(chan error)
 		go func() { started <- c.Start(t.Context(), unit, nil, 0) }()
 		<-host.hanging
@@ -121,7 +123,7 @@ func TestAnAbortEndsALaunchThatHangs(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, c.Abort(t.Context(), unit, "unwanted"))
 		require.NoError(t, <-started)
-		outcome, err := book.Outcome(unit)
+		outcome, err := table.Outcome(unit)
 		require.NoError(t, err)
 		require.NotEmpty(t, outcome.NotStarted)
 	})
@@ -132,7 +134,7 @@ func TestHelloAndUpgradeNeverChange(t *testing.T) {
 	_, conn := serve(t, &fakeHost{})
 	replies := bufio.NewScanner(conn)
 	for request, want := range map[string]string{
-		`{"seq":1,"op":"hello","later":true}`:     fmt.Sprintf(`{"seq":1,"version":%d}`, ProtocolVersion),
+		`{"seq":1,"op":"hello","later":true}`:     fmt.Sprintf(`{"seq":1,"version":%d}`, keeperapi.ProtocolVersion),
 		`{"seq":2,"op":"upgrade","program":"/k"}`: `{"seq":2,"error":"no /k"}`,
 	} {
 		_, err := fmt.Fprintln(conn, request)
@@ -140,4 +142,23 @@ func TestHelloAndUpgradeNeverChange(t *testing.T) {
 		require.True(t, replies.Scan())
 		require.JSONEq(t, want, replies.Text())
 	}
+}
+
+func (*fakeHost) FlushExit(runtime.ID)           {}
+func (h *fakeHost) Killable(record.Process) bool { return !h.exited.Load() }
+func (h *fakeHost) Kill(record.Process)          { h.kills.Add(1) }
+
+func (h *fakeHost) Resume(_ runtime.ID, claim record.Process) Launch {
+	return fakeLaunch{fakeLauncher{h, make(chan struct{})}, claim}
+}
+
+// fakeLaunch hangs until it is discarded.
+type fakeLaunch struct {
+	fakeLauncher
+	claim record.Process
+}
+
+func (l fakeLaunch) Wait() (record.Process, error) {
+	<-l.discarded
+	return l.claim, errors.New("discarded")
 }

@@ -10,6 +10,7 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/keeperapi"
 	"tasklet/runtime/record"
 )
 
@@ -44,23 +45,24 @@ func (k *Keeper) Serve(conn io.ReadWriteCloser) {
 	k.mu.Unlock()
 	go func() {
 		for id := range s.ended {
-			s.send(reply{Ended: id})
+			s.send(keeperapi.Reply{Ended: id})
 		}
 	}()
 
 	var requests sync.WaitGroup
 	for decoder := json.NewDecoder(conn); ; {
-		var req request
+		var req keeperapi.Request
 		if decoder.Decode(&req) != nil {
 			break
 		}
 		requests.Go(func() {
-			answer := reply{Seq: req.Seq}
-			answer.setError(s.handle(req, &answer))
+			answer := keeperapi.Reply{Seq: req.Seq}
+			answer.SetError(s.handle(req, &answer))
 			s.send(answer)
 		})
 	}
 	_ = conn.Close()
+	k.armDeadlines()
 	requests.Wait()
 
 	k.mu.Lock()
@@ -73,36 +75,36 @@ func (k *Keeper) Serve(conn io.ReadWriteCloser) {
 	}
 }
 
-func (s *session) handle(req request, answer *reply) (err error) {
+func (s *session) handle(req keeperapi.Request, answer *keeperapi.Reply) (err error) {
 	defer crashpoint.Around(crashpoint.ServeDaemon, string(req.Op))()
 	k := s.keeper
-	if req.Op != opHello && req.Op != opUpgrade && req.Op != opIDs && !req.Unit.Valid() {
+	if req.Op != keeperapi.OpHello && req.Op != keeperapi.OpUpgrade && req.Op != keeperapi.OpIDs && !req.Unit.Valid() {
 		return fmt.Errorf("%q of the invalid unit %q", req.Op, req.Unit)
 	}
 	switch req.Op {
-	case opHello:
-		answer.Version = ProtocolVersion
-	case opUpgrade:
+	case keeperapi.OpHello:
+		answer.Version = keeperapi.ProtocolVersion
+	case keeperapi.OpUpgrade:
 		err = k.upgrade(req.Program)
-	case opReserve:
+	case keeperapi.OpReserve:
 		answer.PID, err = s.reserve(req.Unit)
-	case opStart:
+	case keeperapi.OpStart:
 		err = s.start(req)
-	case opAbort:
+	case keeperapi.OpAbort:
 		err = k.abort(req.Unit, req.Reason)
 		s.discardReserved(req.Unit)
-	case opAdopt:
-		err = k.adopt(req.Unit)
-	case opIDs:
-		answer.IDs, err = k.book.Store.IDs()
-	case opMake:
-		err = k.book.Store.Make(req.Unit)
-	case opGet:
-		answer.Value, err = k.book.Store.Get(req.Unit, req.Key)
-	case opPut:
-		err = k.book.Store.Put(req.Unit, req.Key, req.Value)
-	case opRemove:
-		err = k.book.Store.Remove(req.Unit)
+	case keeperapi.OpAdopt:
+		err = k.catchUp(req.Unit)
+	case keeperapi.OpIDs:
+		answer.IDs, err = k.table.Store.IDs()
+	case keeperapi.OpMake:
+		err = k.table.Store.Make(req.Unit)
+	case keeperapi.OpGet:
+		answer.Value, err = k.table.Store.Get(req.Unit, req.Key)
+	case keeperapi.OpPut:
+		err = k.table.Store.Put(req.Unit, req.Key, req.Value)
+	case keeperapi.OpRemove:
+		err = k.table.Store.Remove(req.Unit)
 	default:
 		err = fmt.Errorf("unknown operation %q", req.Op)
 	}
@@ -120,8 +122,9 @@ func (s *session) reserve(id runtime.ID) (pid int, err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// An abort that has overtaken us will not come again to discard it.
-	if _, err := s.keeper.book.Outcome(id); !errors.Is(err, record.ErrNoValue) {
+	// Requests are served at once, so an abort of this unit may have finished while
+	// the launcher was starting. Nothing would then ever discard the launcher.
+	if _, err := s.keeper.table.Outcome(id); !errors.Is(err, record.ErrNoValue) {
 		launcher.Discard()
 		return 0, cmp.Or(err, errors.New("the unit has ended"))
 	}
@@ -134,7 +137,7 @@ func (s *session) reserve(id runtime.ID) (pid int, err error) {
 
 // start uses only the very launcher that the request names: any other would run
 // outside the workload.
-func (s *session) start(req request) error {
+func (s *session) start(req keeperapi.Request) error {
 	s.mu.Lock()
 	launcher := s.reserved[req.Unit][req.PID]
 	delete(s.reserved[req.Unit], req.PID)
@@ -164,7 +167,7 @@ func (s *session) announce(id runtime.ID) {
 	}
 }
 
-func (s *session) send(r reply) {
+func (s *session) send(r keeperapi.Reply) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	if s.encoder.Encode(r) != nil {

@@ -1,5 +1,8 @@
 // Package lifecycle is the part of a runtime.Runtime that is the same on every
 // OS: what each call does with a unit's record and the keeper, and in what order.
+//
+// It runs in taskletd. It writes the daemon's parts of a record, and leaves all
+// else to the keeper and to OS, which each platform's backend implements.
 package lifecycle
 
 import (
@@ -7,9 +10,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
 
 	"tasklet/runtime"
-	"tasklet/runtime/keeper"
+	"tasklet/runtime/keeperapi"
+	"tasklet/runtime/keeperlink"
 	"tasklet/runtime/record"
 )
 
@@ -22,19 +29,24 @@ type OS interface {
 	Workload(def runtime.Definition) (string, error)
 	// Plan makes a unit's sandbox and workload, and returns what that keeper is to
 	// start, with the PID of any launcher that it has reserved there.
-	Plan(ctx context.Context, to *keeper.Peer, rec record.Record, launch runtime.Launch) (plan json.RawMessage, reserved int, err error)
-	// Halt stops a unit that has started. It does not go through the keeper, so a
+	Plan(ctx context.Context, to *keeperlink.Peer, rec record.Record, launch runtime.Launch) (plan json.RawMessage, reserved int, err error)
+	// StopWorkload stops a unit that has started. It does not go through the keeper, so a
 	// stuck one cannot keep a unit alive.
-	Halt(ctx context.Context, rec record.Record, how runtime.StopMode) error
-	// Dismantle ends and removes all of a unit but its record.
-	Dismantle(ctx context.Context, rec record.Record) error
+	StopWorkload(ctx context.Context, rec record.Record, how runtime.StopMode) error
+	// RemoveWorkload ends and removes all of a unit but its record.
+	RemoveWorkload(ctx context.Context, rec record.Record) error
 
-	// Look begins one pass over the OS's objects.
-	Look(ctx context.Context) Look
-	// Alive asks whether the main process runs, and holds on to it until Forget.
-	Alive(rec record.Record) bool
-	// Attend is called for each running unit that is listed or inspected.
-	Attend(ctx context.Context, rec record.Record)
+	// Scan begins one pass over the OS's objects.
+	Scan(ctx context.Context) Scan
+
+	// HoldProcess reports whether the main process runs, and keeps a handle to it
+	// until Forget. If the keeper dies, its successor gets the exit status from that handle.
+	HoldProcess(rec record.Record) (alive bool)
+	// HoldConsole keeps copies of a running unit's console descriptors, likewise.
+	HoldConsole(ctx context.Context, rec record.Record)
+	// EndOrphanedExecs cleans up after an earlier daemon's execs in a running unit.
+	EndOrphanedExecs(rec record.Record)
+	// Forget closes all that is held of a unit.
 	Forget(id runtime.ID)
 }
 
@@ -42,16 +54,18 @@ const maxHints = 8192
 
 // Core is embedded by a backend, which opens and closes its Keeper.
 type Core struct {
-	Keeper *keeper.Link
+	Keeper *keeperlink.Link
 	os     OS
-	book   record.Book
+	table  record.Table
 	hints  chan runtime.Hint
+	// adopted is true once the first call of Adopt has returned.
+	adopted atomic.Bool
 }
 
 // New joins an OS to its records and its keeper.
-func New(os OS, records record.Store, site keeper.Site) *Core {
-	c := &Core{os: os, book: record.Book{Store: records}, hints: make(chan runtime.Hint, maxHints)}
-	c.Keeper = keeper.NewLink(site, func(id runtime.ID) {
+func New(os OS, records record.Store, control keeperlink.Control) *Core {
+	c := &Core{os: os, table: record.Table{Store: records}, hints: make(chan runtime.Hint, maxHints)}
+	c.Keeper = keeperlink.NewLink(control, func(id runtime.ID) {
 		select {
 		case c.hints <- runtime.Hint{ID: id}:
 		default:
@@ -74,13 +88,13 @@ func (c *Core) Create(_ context.Context, def runtime.Definition) (err error) {
 			return err
 		}
 	}
-	return c.book.Create(def, workload)
+	return c.table.Create(def, workload)
 }
 
 // SetNotes implements runtime.Runtime. A unit that runs without a record gets one
 // of notes alone, or a crash would forget that it is to be killed.
 func (c *Core) SetNotes(ctx context.Context, id runtime.ID, notes []byte) error {
-	if err := c.book.SetNotes(id, notes); !errors.Is(err, runtime.ErrNotFound) {
+	if err := c.table.SetNotes(id, notes); !errors.Is(err, runtime.ErrNotFound) {
 		return err
 	}
 	if _, err := c.ReadRunning(ctx, id); errors.Is(err, runtime.ErrNotRunning) {
@@ -88,15 +102,15 @@ func (c *Core) SetNotes(ctx context.Context, id runtime.ID, notes []byte) error 
 	} else if err != nil {
 		return err
 	}
-	if err := c.book.Store.Make(id); err != nil {
+	if err := c.table.Store.Make(id); err != nil {
 		return err
 	}
-	return c.book.SetNotes(id, notes)
+	return c.table.SetNotes(id, notes)
 }
 
 // Start implements runtime.Runtime.
 func (c *Core) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) error {
-	return c.Keeper.Do(ctx, func(k *keeper.Peer) error {
+	return c.Keeper.Do(ctx, func(k *keeperlink.Peer) error {
 		// Read for each keeper: the one before may have launched it, and died before it answered.
 		rec, err := c.Read(ctx, id)
 		switch {
@@ -109,7 +123,7 @@ func (c *Core) Start(ctx context.Context, id runtime.ID, launch runtime.Launch) 
 		}
 		plan, reserved, err := c.os.Plan(ctx, k, rec, launch)
 		switch {
-		case errors.Is(err, ErrUnavailable), errors.Is(err, keeper.ErrDisconnected), err != nil && ctx.Err() != nil:
+		case errors.Is(err, ErrUnavailable), errors.Is(err, keeperapi.ErrDisconnected), err != nil && ctx.Err() != nil:
 			return err
 		case err != nil:
 			return k.Abort(ctx, id, err.Error())
@@ -132,7 +146,36 @@ func (c *Core) Stop(ctx context.Context, id runtime.ID, how runtime.StopMode) er
 	} else if rec.Phase() != runtime.Running {
 		return runtime.ErrNotRunning
 	}
-	return c.os.Halt(ctx, rec, how)
+	// A unit that has lost its record must still be stopped.
+	if err := c.editStop(id, func(stop *record.Stop) { stop.Forced = stop.Forced || how == runtime.Forced }); err != nil && !errors.Is(err, runtime.ErrNotFound) {
+		slog.Warn("cannot tell the keeper of a stop", "unit", id, "error", err)
+	}
+	return c.os.StopWorkload(ctx, rec, how)
+}
+
+// SetDeadline implements runtime.Runtime.
+func (c *Core) SetDeadline(ctx context.Context, id runtime.ID, at time.Time) error {
+	if err := c.editStop(id, func(stop *record.Stop) { stop.Deadline = at }); err != nil {
+		return err
+	}
+	// A stuck keeper must not hold up the stop. If we die before this reaches it,
+	// it reads the deadline when it sees us go.
+	go func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), adoptTimeout)
+		defer cancel()
+		_ = c.Keeper.Adopt(ctx, id)
+	}()
+	return nil
+}
+
+// editStop replaces a stop that cannot be read.
+func (c *Core) editStop(id runtime.ID, edit func(*record.Stop)) error {
+	stop, err := c.table.Stop(id)
+	if err != nil {
+		stop = &record.Stop{}
+	}
+	edit(stop)
+	return c.table.SetStop(id, *stop)
 }
 
 // abort returns a unit that has ended, or whose launch came first.
@@ -151,11 +194,12 @@ func (c *Core) Release(ctx context.Context, id runtime.ID) error {
 		rec, err = c.abort(ctx, id, runtime.ReleasedUnstarted)
 	}
 	if errors.Is(err, runtime.ErrNotFound) {
+		c.os.Forget(id) // No listing will have it again, so Adopt cannot.
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return c.os.Dismantle(ctx, rec)
+	return c.os.RemoveWorkload(ctx, rec)
 }
 
 // Destroy implements runtime.Runtime. The record goes last, since it is what
@@ -165,12 +209,15 @@ func (c *Core) Destroy(ctx context.Context, id runtime.ID) error {
 		return err
 	}
 	c.os.Forget(id)
-	return c.book.Store.Remove(id)
+	return c.table.Store.Remove(id)
 }
 
 // DestroyAll destroys every unit, containers before their pods.
 func (c *Core) DestroyAll(ctx context.Context) error {
 	units, err := c.List(ctx)
+	// With its handle held, a main process is killed even if it has left its workload.
+	units, adoptErr := c.Adopt(ctx, units)
+	err = errors.Join(err, adoptErr)
 	runtime.SortTasksFirst(units)
 	for _, unit := range units {
 		err = errors.Join(err, c.Destroy(ctx, unit.ID))

@@ -12,15 +12,15 @@ import (
 	"tasklet/runtime/record"
 )
 
-const (
-	// adoptTimeout is all that a listing waits for a keeper that does not answer.
-	adoptTimeout = time.Second
-	listReaders  = 4
-)
+// listReaders is how many records are read at once.
+const listReaders = 4
 
-// Look is what the OS has of units, besides their records. It costs nothing
+// missingRecord is the damage of a unit that runs without a record.
+const missingRecord = "the record is missing"
+
+// Scan is what the OS has of units, besides their records. It costs nothing
 // until it is asked, which for a unit with a whole record it never is.
-type Look interface {
+type Scan interface {
 	// IDs names the units that have a workload or files.
 	IDs() ([]runtime.ID, error)
 	// Find has no name for a unit of which only files are left.
@@ -31,47 +31,39 @@ type Look interface {
 
 // List implements runtime.Runtime.
 func (c *Core) List(ctx context.Context) ([]runtime.Unit, error) {
-	look := c.os.Look(ctx)
-	ids, err := c.ids(look)
+	scan := c.os.Scan(ctx)
+	ids, err := c.ids(scan)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, adoptTimeout)
-	defer cancel()
-	return gather(ids, func(id runtime.ID) (record.Record, error) { return c.inspect(ctx, look, id) })
-}
-
-// Survey is List for an onlooker: it holds nothing, and asks no keeper.
-func (c *Core) Survey(ctx context.Context) ([]runtime.Unit, error) {
-	look := c.os.Look(ctx)
-	ids, err := c.ids(look)
-	if err != nil {
-		return nil, err
-	}
-	return gather(ids, func(id runtime.ID) (record.Record, error) { return read(look, id, c.book.Read) })
+	return gather(ids, func(id runtime.ID) (runtime.Unit, error) {
+		rec, err := read(scan, id, c.table.Read)
+		return rec.Unit, err
+	})
 }
 
 // ids names, in order, each unit that has a record, a workload or files.
-func (c *Core) ids(look Look) ([]runtime.ID, error) {
-	ids, err := look.IDs()
+func (c *Core) ids(scan Scan) ([]runtime.ID, error) {
+	ids, err := scan.IDs()
 	if err != nil {
 		return nil, err
 	}
-	recorded, err := c.book.Store.IDs()
+	recorded, err := c.table.Store.IDs()
 	ids = append(ids, recorded...)
 	slices.Sort(ids)
 	return slices.Compact(ids), err
 }
 
-// gather leaves out the units that have gone meanwhile.
-func gather(ids []runtime.ID, get func(runtime.ID) (record.Record, error)) ([]runtime.Unit, error) {
-	units := make([]runtime.Unit, len(ids))
+// gather gets a unit for each item, a few at a time, and keeps their order. It
+// leaves out the units that have gone meanwhile.
+func gather[T any](items []T, get func(T) (runtime.Unit, error)) ([]runtime.Unit, error) {
+	units := make([]runtime.Unit, len(items))
 	var readers errgroup.Group
-	for reader := range listReaders {
+	for reader := range min(listReaders, len(items)) {
 		readers.Go(func() error {
-			for i := reader; i < len(ids); i += listReaders {
-				if rec, err := get(ids[i]); err == nil {
-					units[i] = rec.Unit
+			for i := reader; i < len(items); i += listReaders {
+				if unit, err := get(items[i]); err == nil {
+					units[i] = unit
 				} else if !errors.Is(err, runtime.ErrNotFound) {
 					return err
 				}
@@ -85,30 +77,13 @@ func gather(ids []runtime.ID, get func(runtime.ID) (record.Record, error)) ([]ru
 
 // Inspect implements runtime.Runtime.
 func (c *Core) Inspect(ctx context.Context, id runtime.ID) (runtime.Unit, error) {
-	look := c.os.Look(ctx)
-	ctx, cancel := context.WithTimeout(ctx, adoptTimeout)
-	defer cancel()
-	rec, err := c.inspect(ctx, look, id)
+	rec, err := read(c.os.Scan(ctx), id, c.table.Read)
 	return rec.Unit, err
-}
-
-func (c *Core) inspect(ctx context.Context, look Look, id runtime.ID) (record.Record, error) {
-	rec, err := read(look, id, c.book.Read)
-	// Only the keeper writes outcomes. Make sure that it knows of this one.
-	if err == nil && rec.Phase() == runtime.Running && !rec.Untracked && !c.os.Alive(rec) && c.Keeper.Adopt(ctx, id) == nil {
-		rec, err = read(look, id, c.book.Read)
-	}
-	if errors.Is(err, runtime.ErrNotFound) || rec.Outcome != nil {
-		c.os.Forget(id)
-	} else if rec.Phase() == runtime.Running {
-		c.os.Attend(ctx, rec)
-	}
-	return rec, err
 }
 
 // Read leaves out the spec and the notes.
 func (c *Core) Read(ctx context.Context, id runtime.ID) (record.Record, error) {
-	return read(c.os.Look(ctx), id, c.book.Skim)
+	return read(c.os.Scan(ctx), id, c.table.ReadState)
 }
 
 // ReadRunning is Read that gives runtime.ErrNotRunning in any other phase.
@@ -121,8 +96,12 @@ func (c *Core) ReadRunning(ctx context.Context, id runtime.ID) (record.Record, e
 }
 
 // read fills what a record lacks with what the OS shows.
-func read(look Look, id runtime.ID, fromBook func(runtime.ID) (record.Record, error)) (record.Record, error) {
-	rec, err := fromBook(id)
+//
+// A whole record is returned as it is. If the record is missing or damaged, the
+// unit's processes decide: with some it runs, and without any it has ended in an
+// unknown way, or is only what an interrupted Create left.
+func read(scan Scan, id runtime.ID, fromTable func(runtime.ID) (record.Record, error)) (record.Record, error) {
+	rec, err := fromTable(id)
 	missing := errors.Is(err, runtime.ErrNotFound)
 	if missing {
 		rec = record.Record{Unit: runtime.Unit{Definition: runtime.Definition{ID: id}, Incomplete: true}}
@@ -131,7 +110,7 @@ func read(look Look, id runtime.ID, fromBook func(runtime.ID) (record.Record, er
 	}
 	if rec.Kind == "" && rec.Workload == "" {
 		var found bool
-		if rec.Workload, found, err = look.Find(id); err != nil {
+		if rec.Workload, found, err = scan.Find(id); err != nil {
 			return rec, err
 		} else if !found && missing {
 			return rec, runtime.ErrNotFound
@@ -140,12 +119,14 @@ func read(look Look, id runtime.ID, fromBook func(runtime.ID) (record.Record, er
 	if rec.Outcome != nil || !rec.Untracked && !rec.Incomplete {
 		return rec, nil
 	}
-	switch since, populated, err := look.Populated(rec); {
+	switch since, populated, err := scan.Populated(rec); {
 	case err != nil:
 		return rec, err
 	case populated:
 		if rec.Incomplete {
-			rec.Incomplete, rec.Untracked, rec.Damage = false, true, "the record is missing"
+			rec.Incomplete = false
+			rec.Untracked = true
+			rec.Damage = missingRecord
 		}
 		if rec.StartedAt.IsZero() {
 			rec.StartedAt = since

@@ -29,7 +29,7 @@ func TestCRILines(t *testing.T) {
 		got, err := os.ReadFile(path)
 		require.NoError(t, err)
 		require.Equal(t, stamp+" stderr "+strings.Join(want, "\n"+stamp+" stderr ")+"\n", string(got))
-		require.Equal(t, len(output), contentBytes(got, len(stamp+" stderr ")))
+		require.Equal(t, len(output), ContentBytes(got))
 	}
 }
 

@@ -10,58 +10,124 @@ import (
 	"tasklet/runtime/disk"
 )
 
-// File writes one stream, as it is, to a sandbox, and rotates it. Output that
-// cannot be written is dropped and counted, so that it never holds up a task.
+// File writes one stream, as it is, to a log's folder or a sandbox, and rotates it.
 type File struct {
-	Sandbox, Stream string
-	Rotation        runtime.Rotation
-	OpenFile        Opener
+	Dir, Stream string
+	Rotation    runtime.Rotation
+	OpenFile    Opener
 	// Claim, if set, gives a file or folder to the sandbox's owner, or refuses it with fs.ErrPermission.
 	Claim func(*os.File) error
 
 	file *os.File
+	// start is the offset in the stream at which the file begins.
+	start int64
 	// The file is full when size has come to limit, unless that is zero.
 	size, limit int64
+	// rotated is set by each rotation.
+	rotated bool
 	// unreported bytes have been dropped since the last that were written.
 	unreported int
+	// incomplete is true once output has been lost, and marked once readers can see that.
+	incomplete, marked bool
 }
 
-// Write returns how much it dropped.
-func (f *File) Write(output []byte) (dropped int) {
-	if f.unreported > 0 && f.put(fmt.Appendf(nil, "\n"+droppedNotice, f.unreported)) == 0 {
-		f.unreported = 0
+// Put appends count bytes to a file. It returns how many it has, and an error if that is fewer.
+type Put func(file *os.File, count int) (int, error)
+
+func putBytes(output []byte) Put {
+	return func(file *os.File, count int) (int, error) {
+		n, err := file.Write(output[:count])
+		output = output[n:]
+		return n, err
 	}
-	dropped = f.put(output)
-	f.unreported += dropped
+}
+
+// Write drops what it cannot write, and returns how much that is.
+func (f *File) Write(output []byte) (dropped int) {
+	dropped = len(output)
+	if f.begin() == nil {
+		moved, _ := f.fill(dropped, putBytes(output))
+		dropped -= moved
+	}
+	f.drop(dropped)
 	return dropped
 }
 
-func (f *File) put(output []byte) (left int) {
-	for len(output) > 0 {
-		if f.ready() != nil {
-			break
+// end is the offset in the stream at which the file was last known to end.
+func (f *File) end() int64 { return f.start + f.size }
+
+// begin opens the file, and owns up to what has been dropped since the last write.
+func (f *File) begin() error {
+	if f.file != nil {
+		if info, err := f.file.Stat(); err != nil || info.Size() != f.size { // Somebody else has changed it.
+			f.Close()
 		}
-		fits := int64(len(output))
+	}
+	if err := f.ensureOpen(); err != nil || f.unreported == 0 {
+		return err
+	}
+	notice := fmt.Appendf(nil, "\n"+droppedNotice, f.unreported)
+	_, err := f.fill(len(notice), putBytes(notice))
+	if err == nil {
+		f.unreported = 0
+	}
+	return err
+}
+
+func (f *File) drop(count int) {
+	f.unreported += count
+	f.incomplete = f.incomplete || count > 0
+	f.markIncomplete()
+}
+
+// markIncomplete makes the dropMarker if it is due. What kept the output from being written may
+// prevent that too, so every later Write and Close tries again.
+func (f *File) markIncomplete() {
+	if !f.incomplete || f.marked {
+		return
+	}
+	root, err := os.OpenRoot(f.Dir)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	file, err := root.OpenFile(dropMarker(f.Stream), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err == nil {
+		_ = file.Close()
+	}
+	f.marked = err == nil || errors.Is(err, fs.ErrExist)
+}
+
+// fill fills as many files as it takes.
+func (f *File) fill(count int, put Put) (moved int, err error) {
+	for moved < count && err == nil {
+		if err := f.ensureOpen(); err != nil {
+			return moved, err
+		}
+		fits := int64(count - moved)
 		if f.limit > 0 {
 			fits = min(fits, f.limit-f.size)
 		}
-		n, err := f.file.Write(output[:fits])
-		if f.size, output = f.size+int64(n), output[n:]; err != nil {
-			break
-		}
+		var n int
+		n, err = put(f.file, int(fits))
+		f.size += int64(n)
+		moved += n
 	}
-	return len(output)
+	return moved, err
 }
+
+// keptFiles is how many older files there may be.
+func (f *File) keptFiles() int { return max(f.Rotation.Files-1, 1) }
 
 func (f *File) full() bool { return f.limit > 0 && f.size >= f.limit }
 
-// ready leaves a file open that has room.
-func (f *File) ready() error {
+// ensureOpen leaves a file open that has room, and rotates the current one if it is full.
+func (f *File) ensureOpen() error {
 	if f.file != nil && !f.full() {
 		return nil
 	}
 	f.Close()
-	root, err := os.OpenRoot(f.Sandbox)
+	root, err := os.OpenRoot(f.Dir)
 	if err != nil {
 		return err
 	}
@@ -80,7 +146,9 @@ func (f *File) ready() error {
 // overrun lets a file that cannot be renamed grow, as far as the stream's whole
 // bound. On Windows most programs forbid a rename for as long as they read.
 func (f *File) overrun(root *os.Root, cause error) error {
-	if f.limit = min(f.size+f.Rotation.FileBytes, f.Rotation.FileBytes*int64(max(f.Rotation.Files, 2))); f.full() {
+	streamBytes := f.Rotation.FileBytes * int64(max(f.Rotation.Files, 2))
+	f.limit = min(f.size+f.Rotation.FileBytes, streamBytes)
+	if f.full() {
 		return cause
 	}
 	err := f.open(root, 0)
@@ -96,7 +164,13 @@ func (f *File) open(root *os.Root, flags int) error {
 	if err != nil {
 		return err
 	}
-	if f.file, f.size = current.file, current.end; f.Claim != nil {
+	if current.end < f.size { // the task has truncated or removed what was written
+		f.incomplete = true
+	}
+	f.file = current.file
+	f.size = current.end
+	f.start = lastOf(oldEnds(root, f.Stream)) // An earlier attempt of the task may have had rotation, even if this one has none.
+	if f.Claim != nil {
 		if err = f.Claim(f.file); err != nil {
 			f.Close()
 		}
@@ -104,13 +178,15 @@ func (f *File) open(root *os.Root, flags int) error {
 	return err
 }
 
-// rotate removes the newest of the older files only after the next has its
-// name, since that is what says where the stream has come to.
+// rotate renames the current file to the offset at which it ends, and then removes the oldest. The
+// order matters: the name of the newest old file is the only record of how far the stream has come,
+// so there must be one at every moment, even if a single file is to be kept.
 func (f *File) rotate(root *os.Root) error {
 	f.Close()
 	if root.Mkdir(OldDir(f.Stream), 0o750) == nil && f.Claim != nil {
 		if dir, err := openOldDir(root, f.Stream); err == nil {
-			_, _ = f.Claim(dir), dir.Close()
+			_ = f.Claim(dir)
+			_ = dir.Close()
 		}
 	}
 	ends := oldEnds(root, f.Stream)
@@ -118,7 +194,9 @@ func (f *File) rotate(root *os.Root) error {
 	if err := root.Rename(f.Stream, oldName(f.Stream, lastOf(ends))); err != nil {
 		return err
 	}
-	kept := max(f.Rotation.Files-1, 1)
+	f.size = 0
+	f.rotated = true
+	kept := f.keptFiles()
 	for i, end := range ends {
 		if i < len(ends)-kept || end <= lastOf(ends)-int64(kept)*f.Rotation.FileBytes {
 			_ = root.Remove(oldName(f.Stream, end)) // one that a reader holds goes the next time
@@ -128,11 +206,13 @@ func (f *File) rotate(root *os.Root) error {
 }
 
 // Open has the file ready ahead of the first Write, which then needs no new descriptor.
-func (f *File) Open() error { return f.ready() }
+func (f *File) Open() error { return f.ensureOpen() }
 
 // Close lets go of the file. The next Write opens it again.
 func (f *File) Close() {
 	if f.file != nil {
-		_, f.file = f.file.Close(), nil
+		_ = f.file.Close()
+		f.file = nil
 	}
+	f.markIncomplete()
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestALackOfDescriptorsCostsNoEarlierOutput(t *testing.T) {
-	f := &File{OpenFile: plain, Sandbox: t.TempDir(), Stream: runtime.Stdout}
+	f := &File{OpenFile: plain, Dir: t.TempDir(), Stream: runtime.Stdout}
 	require.Zero(t, f.Write([]byte("earlier\n")))
 	f.Close()
 
@@ -25,6 +25,6 @@ func TestALackOfDescriptorsCostsNoEarlierOutput(t *testing.T) {
 	require.NoError(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &usual))
 
 	require.Equal(t, 5, dropped)
-	_, text := readAll(t, Output{OpenFile: plain, Sandbox: f.Sandbox})
+	_, text := readAll(t, Output{OpenFile: plain, Sandbox: f.Dir})
 	require.Equal(t, "earlier\n", string(text))
 }

@@ -20,12 +20,12 @@ var plain Opener = (*os.Root).OpenFile
 func readAll(t *testing.T, o Output) (start int64, text []byte) {
 	ended := make(chan struct{})
 	close(ended)
-	require.NoError(t, o.Follow(t.Context(), []Cursor{{File: runtime.Stdout}}, ended, nil, func(at Cursor, data []byte) error {
+	require.NoError(t, o.Follow(t.Context(), []Cursor{{File: runtime.Stdout}}, ended, nil, func(chunk Chunk) error {
 		if len(text) == 0 {
-			start = at.Offset
+			start = chunk.Offset
 		}
-		require.EqualValues(t, start+int64(len(text)), at.Offset)
-		text = append(text, data...)
+		require.EqualValues(t, start+int64(len(text)), chunk.Offset)
+		text = append(text, chunk.Data...)
 		return nil
 	}))
 	return start, text
@@ -36,12 +36,12 @@ func TestRotationKeepsTheNewestAtItsOffsets(t *testing.T) {
 	for files := 2; files <= 4; files++ {
 		const fileBytes = 50
 		o := Output{OpenFile: plain, Sandbox: t.TempDir(), Rotated: true}
-		f := &File{OpenFile: plain, Sandbox: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: fileBytes, Files: files}}
+		f := &File{OpenFile: plain, Dir: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: fileBytes, Files: files}}
 		var all []byte
 		for range 100 {
 			if random.IntN(4) == 0 { // another keeper takes over
 				f.Close()
-				f = &File{OpenFile: plain, Sandbox: f.Sandbox, Stream: f.Stream, Rotation: f.Rotation}
+				f = &File{OpenFile: plain, Dir: f.Dir, Stream: f.Stream, Rotation: f.Rotation}
 			}
 			more := make([]byte, 1+random.IntN(3*fileBytes))
 			for i := range more {
@@ -55,6 +55,7 @@ func TestRotationKeepsTheNewestAtItsOffsets(t *testing.T) {
 			require.LessOrEqual(t, len(kept), files*fileBytes)
 			require.GreaterOrEqual(t, len(kept), min(len(all), (files-1)*fileBytes))
 			require.EqualValues(t, len(all), o.Sizes().Stdout)
+			require.False(t, o.hasDropped(runtime.Stdout))
 
 			lines, count := bytes.SplitAfter(bytes.TrimSuffix(kept, []byte("\n")), []byte("\n")), 1+random.IntN(20)
 			tail, err := o.Tail(t.Context(), runtime.Stdout, count)
@@ -66,18 +67,18 @@ func TestRotationKeepsTheNewestAtItsOffsets(t *testing.T) {
 }
 
 func TestOutputThatCannotBeWrittenIsCountedAndOwnedUp(t *testing.T) {
-	f := &File{OpenFile: plain, Sandbox: filepath.Join(t.TempDir(), "late"), Stream: runtime.Stdout}
+	f := &File{OpenFile: plain, Dir: filepath.Join(t.TempDir(), "late"), Stream: runtime.Stdout}
 	defer f.Close()
 	require.Equal(t, 5, f.Write([]byte("lost\n")))
-	require.NoError(t, os.Mkdir(f.Sandbox, 0o755))
+	require.NoError(t, os.Mkdir(f.Dir, 0o755))
 	require.Zero(t, f.Write([]byte("kept\n")))
-	_, text := readAll(t, Output{OpenFile: plain, Sandbox: f.Sandbox})
+	_, text := readAll(t, Output{OpenFile: plain, Sandbox: f.Dir})
 	require.Equal(t, "\ntasklet: 5 bytes of output were dropped: the log could not be written\nkept\n", string(text))
 }
 
 func TestAFileThatCannotBeRenamedGrowsToTheWholeBound(t *testing.T) {
 	o := Output{OpenFile: plain, Sandbox: t.TempDir(), Rotated: true}
-	f := &File{OpenFile: plain, Sandbox: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: 100, Files: 3}}
+	f := &File{OpenFile: plain, Dir: o.Sandbox, Stream: runtime.Stdout, Rotation: runtime.Rotation{FileBytes: 100, Files: 3}}
 	defer f.Close()
 	obstacle := filepath.Join(o.Sandbox, OldDir(runtime.Stdout))
 	require.NoError(t, os.WriteFile(obstacle, nil, 0o644))
@@ -92,7 +93,7 @@ func TestAFileThatCannotBeRenamedGrowsToTheWholeBound(t *testing.T) {
 }
 
 func TestMarksStayBoundedAndNeverSkipWhatIsNewer(t *testing.T) {
-	const count = 2*mostMarks + 7
+	const count = 2*maxMarks + 7
 	o, began := Output{OpenFile: plain, Sandbox: filepath.Join(t.TempDir(), "sandbox")}, time.Now().Add(-2*count*time.Second)
 	require.NoError(t, os.Mkdir(o.Sandbox, 0o755))
 	require.NoError(t, os.WriteFile(filepath.Join(o.Sandbox, runtime.Stdout), make([]byte, count), 0o644))
@@ -100,7 +101,7 @@ func TestMarksStayBoundedAndNeverSkipWhatIsNewer(t *testing.T) {
 	for second := range int64(count) {
 		require.NoError(t, o.Mark(at(second), Sizes{Stdout: second}))
 	}
-	require.LessOrEqual(t, len(o.marks()), mostMarks)
+	require.LessOrEqual(t, len(o.marks()), maxMarks)
 	for second, slack := range map[int64]int64{100: 64, count / 2: 16, count - 100: 1} {
 		offset, err := o.Since(runtime.Stdout, at(second))
 		require.NoError(t, err)
@@ -119,10 +120,10 @@ func TestMarksOfVersion1Open(t *testing.T) {
 
 func TestAFileThatIsOpenedAheadNeedsNothingMore(t *testing.T) {
 	o := Output{OpenFile: plain, Sandbox: t.TempDir()}
-	f := &File{OpenFile: plain, Sandbox: o.Sandbox, Stream: runtime.Stdout}
+	f := &File{OpenFile: plain, Dir: o.Sandbox, Stream: runtime.Stdout}
 	defer f.Close()
 	require.NoError(t, f.Open())
-	f.Sandbox = filepath.Join(o.Sandbox, "absent") // so that no open can succeed
+	f.Dir = filepath.Join(o.Sandbox, "absent") // so that no open can succeed
 	require.Zero(t, f.Write([]byte("kept")))
 	_, text := readAll(t, o)
 	require.Equal(t, "kept", string(text))

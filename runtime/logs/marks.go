@@ -5,23 +5,33 @@ import (
 	"context"
 	"encoding/binary"
 	"os"
+	"path/filepath"
 	"time"
 
 	"tasklet/runtime"
 )
 
-// Output files have no times in them. Marks say how long they were at some
-// moments: a file of the byte marksVersion and then a mark after another.
+// Streams that are in the sandbox have no times. Marks say how long they were at
+// some moments: a file of the byte marksVersion and then a mark after another.
 const (
 	marksVersion = 1
 	// Past mostMarks the older half is thinned, so that the recent stays precise.
-	mostMarks = 8192
-	// fileTimeLag is how far a file's time, which is that of a tick, can be behind.
+	maxMarks = 8192
+	// fileTimeLag is how far a file's time of modification can be behind the clock. The kernel
+	// takes it from a clock that moves only at each timer tick.
 	fileTimeLag = 20 * time.Millisecond
 )
 
 // Sizes are how much each stream has had.
 type Sizes struct{ Stdout, Stderr int64 }
+
+// Of picks the size of runtime.Stdout or runtime.Stderr.
+func (s Sizes) Of(stream string) int64 {
+	if stream == runtime.Stderr {
+		return s.Stderr
+	}
+	return s.Stdout
+}
 
 type mark struct {
 	UnixMilli int64
@@ -38,7 +48,7 @@ func (o Output) Sizes() Sizes {
 			end, _ := o.Tail(context.Background(), stream, 0)
 			return end
 		}
-		info, err := os.Lstat(o.Sandbox + string(os.PathSeparator) + stream)
+		info, err := os.Lstat(filepath.Join(o.dir(), stream))
 		if err != nil {
 			return 0
 		}
@@ -58,23 +68,27 @@ func (o Output) Mark(then time.Time, sizes Sizes) error {
 	if err != nil {
 		return err
 	}
-	marks, markBytes := []mark{{then.UnixMilli(), sizes}}, int64(binary.Size(mark{}))
+	marks := []mark{{then.UnixMilli(), sizes}}
+	markBytes := int64(binary.Size(mark{}))
 	count := max(info.Size()-1, 0) / markBytes // a torn one is written over
-	if count >= mostMarks {
+	if count >= maxMarks {
 		var kept []mark
 		for i, m := range o.marks() {
-			if i%2 == 0 || i >= mostMarks/2 {
+			if i%2 == 0 || i >= maxMarks/2 {
 				kept = append(kept, m)
 			}
 		}
 		if err := file.Truncate(0); err != nil {
 			return err
 		}
-		marks, count = append(kept, marks...), 0
+		marks = append(kept, marks...)
+		count = 0
 	}
-	text, at := []byte{marksVersion}, int64(0)
+	text := []byte{marksVersion}
+	at := int64(0)
 	if count > 0 {
-		text, at = nil, 1+count*markBytes
+		text = nil
+		at = 1 + count*markBytes
 	}
 	if text, err = binary.Append(text, binary.LittleEndian, marks); err == nil {
 		_, err = file.WriteAt(text, at)
@@ -93,22 +107,33 @@ func (o Output) marks() []mark {
 	return marks
 }
 
-// Since finds an offset before which all of a stream is older than then.
-func (o Output) Since(stream string, then time.Time) (offset int64, err error) {
-	parts, err := o.open(stream, 0)
-	defer parts.close()
+// marksAsStamps takes each piece to have been written when it was first seen.
+func (o Output) marksAsStamps(stream string) stamps {
+	text := []byte(timesHeader)
+	var count int
+	var end int64
+	for _, m := range o.marks() {
+		if m.Of(stream) > end {
+			end = m.Of(stream)
+			text = stamp{unixNano: time.UnixMilli(m.UnixMilli).UnixNano(), end: end}.appendTo(text)
+			count++
+		}
+	}
+	return stamps{text: bytes.NewReader(text), count: count}
+}
+
+// markedBefore finds an offset before which all of a stream is older than then.
+func (o Output) markedBefore(stream string, then time.Time, files parts) (offset int64) {
 	for _, m := range o.marks() {
 		if m.UnixMilli >= then.UnixMilli() {
 			break
 		}
-		if offset = m.Stdout; stream == runtime.Stderr {
-			offset = m.Stderr
-		}
+		offset = m.Of(stream)
 	}
-	for _, p := range parts {
-		if p.modified.Add(fileTimeLag).Before(then) {
+	for _, p := range files {
+		if p.info.ModTime().Add(fileTimeLag).Before(then) {
 			offset = max(offset, p.end)
 		}
 	}
-	return min(offset, parts.end()), err
+	return offset
 }

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"time"
 )
 
 // A stream that is rotated has its older files in the folder STREAM.old, each
@@ -18,20 +17,21 @@ import (
 // belongs, whoever wrote them and wherever that was interrupted.
 
 const (
-	// mostOld bounds the work that a task can cause by filling that folder.
-	mostOld = 1000
+	// maxOldFiles bounds the work that a task can cause by filling that folder.
+	maxOldFiles = 1000
 	// onlyCurrent is an offset past every older file.
 	onlyCurrent = math.MaxInt64
 )
 
-// OldDir is the folder of a stream's older files, in the sandbox.
+// OldDir is the folder of a stream's older files, beside its current one.
 func OldDir(stream string) string { return stream + ".old" }
 
 func oldName(stream string, end int64) string {
 	return filepath.Join(OldDir(stream), fmt.Sprintf("%016d", end))
 }
 
-// openOldDir opens nothing but a folder.
+// openOldDir opens nothing but a folder. The task could have put a FIFO there, whose opening would
+// block; with the final dot that fails instead.
 func openOldDir(root *os.Root, stream string) (*os.File, error) {
 	return root.Open(OldDir(stream) + "/.")
 }
@@ -43,7 +43,7 @@ func oldEnds(root *os.Root, stream string) (ends []int64) {
 		return nil
 	}
 	defer dir.Close()
-	names, _ := dir.Readdirnames(mostOld)
+	names, _ := dir.Readdirnames(maxOldFiles)
 	for _, name := range names {
 		if end, err := strconv.ParseInt(name, 10, 62); err == nil && end > 0 {
 			ends = append(ends, end)
@@ -64,7 +64,8 @@ func lastOf(ends []int64) int64 {
 type part struct {
 	file       *os.File
 	start, end int64
-	modified   time.Time
+	info       fs.FileInfo
+	isOld      bool
 }
 
 // read gives less only if the file has shrunk.
@@ -93,10 +94,19 @@ func (all parts) end() int64 {
 	return all[len(all)-1].end
 }
 
+// currentStart is where the current file begins, or would. It needs a part.
+func (all parts) currentStart() int64 {
+	last := all[len(all)-1]
+	if last.isOld {
+		return last.end
+	}
+	return last.start
+}
+
 // open opens the current file, and the older ones that go past from. It finds
 // none in a sandbox that is not there.
 func (o Output) open(stream string, from int64) (parts, error) {
-	root, err := os.OpenRoot(o.Sandbox)
+	root, err := os.OpenRoot(o.dir())
 	if err != nil {
 		return nil, ignoreAbsence(err)
 	}
@@ -112,18 +122,23 @@ func (o Output) open(stream string, from int64) (parts, error) {
 			continue
 		}
 		if old, err := o.OpenFile.part(root, oldName(stream, end), os.O_RDONLY); err == nil {
-			old.start, old.end = end-old.end, end
+			old.start = end - old.end
+			old.end = end
+			old.isOld = true
 			all = append(all, old)
 		}
 	}
 	if current.file != nil {
-		current.start, current.end = lastOf(ends), lastOf(ends)+current.end
+		current.start = lastOf(ends)
+		current.end = lastOf(ends) + current.end
 		all = append(all, current)
 	}
 	return all, nil
 }
 
-// openCurrent tries again if a rotation came between the file and the list.
+// openCurrent opens the current file and lists the older ones. The two steps are not atomic. If a
+// rotation came between them, the file would be placed at the wrong offset, so the list is read
+// before and after, and the steps are repeated if it has changed.
 func (o Output) openCurrent(root *os.Root, stream string) (current part, ends []int64, err error) {
 	if !o.Rotated {
 		current, err = o.OpenFile.part(root, stream, os.O_RDONLY)
@@ -134,7 +149,8 @@ func (o Output) openCurrent(root *os.Root, stream string) (current part, ends []
 	for range tries {
 		before := lastOf(ends)
 		current, err = o.OpenFile.part(root, stream, os.O_RDONLY)
-		if ends = oldEnds(root, stream); lastOf(ends) == before {
+		ends = oldEnds(root, stream)
+		if lastOf(ends) == before {
 			return current, ends, err
 		} else if err == nil {
 			_ = current.file.Close()
@@ -160,5 +176,5 @@ func (open Opener) part(root *os.Root, name string, flags int) (part, error) {
 		_ = file.Close()
 		return part{}, err
 	}
-	return part{file: file, end: info.Size(), modified: info.ModTime()}, nil
+	return part{file: file, end: info.Size(), info: info}, nil
 }

@@ -47,12 +47,12 @@ func FuzzRoundTrip(f *testing.F) {
 	f.Add([]byte("abc"), uint16(maxPayload), []byte{0})
 	f.Fuzz(func(t *testing.T, piece []byte, count uint16, notes []byte) {
 		def := runtime.Definition{ID: id, Kind: runtime.KindTask, Spec: bytes.Repeat(piece[:min(len(piece), 4)], int(count)), Notes: notes}
-		book := Book{Store: NewMemory(nil)}
-		if err := book.Create(def, "/w"); len(notes) > runtime.MaxNotesBytes {
+		table := Table{Store: NewMemory(nil)}
+		if err := table.Create(def, "/w"); len(notes) > runtime.MaxNotesBytes {
 			require.ErrorContains(t, err, "over the limit")
 			return
 		}
-		rec, err := book.Read(id)
+		rec, err := table.Read(id)
 		require.NoError(t, err)
 		require.Empty(t, rec.Damage)
 		require.True(t, bytes.Equal(def.Spec, rec.Spec) && bytes.Equal(notes, rec.Notes))

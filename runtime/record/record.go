@@ -1,4 +1,7 @@
 // Package record is the stored format of a unit, on any Store.
+//
+// taskletd, the keeper and Windows's supervisors all link it. It touches only the
+// Store that it is given.
 package record
 
 import (
@@ -18,6 +21,10 @@ const (
 	keyNotes   Key = "notes"
 	keyProcess Key = "process"
 	keyOutcome Key = "outcome"
+	keyStop    Key = "stop"
+	keyExecs   Key = "execs"
+	keyReport  Key = "report"
+	keyOverdue Key = "overdue"
 )
 
 func keySpec(part int) Key { return Key("spec." + strconv.Itoa(part)) }
@@ -45,6 +52,34 @@ type Process struct {
 	// Console and Addresses are those of such a process, if it has any.
 	Console   *Console `json:"console,omitempty"`
 	Addresses []string `json:"addresses,omitempty"`
+	// Account is whom such a process runs as on Windows. Empty means the daemon's account.
+	Account string `json:"account,omitempty"`
+	// Grace is the launch's.
+	Grace time.Duration `json:"grace,omitempty"`
+	// StopSignal is for a process without an image. Zero means SIGTERM.
+	StopSignal int `json:"stopSignal,omitempty"`
+	// SurviveOOM is the launch's.
+	SurviveOOM bool `json:"surviveOOM,omitempty"`
+	// Exit is set once the process has exited. The outcome may come much later, when
+	// the unit's other processes have had their grace period.
+	Exit *runtime.Exit `json:"exit,omitempty"`
+	// MaxTime is the launch's.
+	MaxTime time.Duration `json:"maxTime,omitempty"`
+	// Launcher is set in a claim whose launch goes on if the keeper dies.
+	Launcher *Launcher `json:"launcher,omitempty"`
+}
+
+// Stop tells the keeper that a unit is being stopped. The daemon writes it before it signals anything.
+type Stop struct {
+	// Forced is true once the grace period is over.
+	Forced bool `json:"forced,omitempty"`
+	// Deadline, if set, is when the keeper ends the grace period by itself.
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// Over reports whether the grace period has ended.
+func (s Stop) Over(now time.Time) bool {
+	return s.Forced || !s.Deadline.IsZero() && !now.Before(s.Deadline)
 }
 
 // Console is a unit's streams.
@@ -75,8 +110,11 @@ type Container struct {
 	Leaf       string           `json:"leaf,omitempty"`
 	StopSignal int              `json:"stopSignal"`
 	MainOnly   bool             `json:"mainOnly,omitempty"`
+	Init       bool             `json:"init,omitempty"`
 	Console    *runtime.Console `json:"console,omitempty"`
 	Addresses  []string         `json:"addresses,omitempty"`
+	// Poststop is true if its spec has hooks that run when it is deleted.
+	Poststop bool `json:"poststop,omitempty"`
 }
 
 // Record is what could be read of a unit.
@@ -96,95 +134,117 @@ func (r Record) Container() *Container {
 	return r.Process.Container
 }
 
-// Book reads and writes records.
-type Book struct{ Store Store }
+// Table reads and writes records.
+type Table struct{ Store Store }
 
 // Create writes a record, unless it has a whole one.
-func (b Book) Create(def runtime.Definition, workload string) error {
-	if _, err := load[header](b, def.ID, keyHeader); err == nil {
+func (t Table) Create(def runtime.Definition, workload string) error {
+	if _, err := load[header](t, def.ID, keyHeader); err == nil {
 		return nil
 	}
-	if err := b.Store.Make(def.ID); err != nil {
+	if err := t.Store.Make(def.ID); err != nil {
 		return err
 	}
 	head := header{Kind: def.Kind, Parent: def.Parent, Workload: workload}
 	for part := range slices.Chunk(def.Spec, maxPayload) {
-		if err := b.Store.Put(def.ID, keySpec(head.SpecParts), seal(part)); err != nil {
+		if err := t.Store.Put(def.ID, keySpec(head.SpecParts), seal(part)); err != nil {
 			return err
 		}
 		head.SpecParts++
 	}
-	if err := b.SetNotes(def.ID, def.Notes); err != nil {
+	if err := t.SetNotes(def.ID, def.Notes); err != nil {
 		return err
 	}
-	return save(b, def.ID, keyHeader, head)
+	return save(t, def.ID, keyHeader, head)
 }
 
 // SetNotes replaces the notes.
-func (b Book) SetNotes(id runtime.ID, notes []byte) error {
+func (t Table) SetNotes(id runtime.ID, notes []byte) error {
 	if len(notes) > runtime.MaxNotesBytes {
 		return fmt.Errorf("notes of %d bytes are over the limit of %d", len(notes), runtime.MaxNotesBytes)
 	}
-	return b.Store.Put(id, keyNotes, seal(notes))
+	return t.Store.Put(id, keyNotes, seal(notes))
 }
 
 // Process gives ErrNoValue if no launch was claimed.
-func (b Book) Process(id runtime.ID) (*Process, error) { return load[Process](b, id, keyProcess) }
+func (t Table) Process(id runtime.ID) (*Process, error) { return load[Process](t, id, keyProcess) }
 
 // SetProcess replaces the process.
-func (b Book) SetProcess(id runtime.ID, p Process) error { return save(b, id, keyProcess, p) }
+func (t Table) SetProcess(id runtime.ID, p Process) error { return save(t, id, keyProcess, p) }
+
+// Stop gives ErrNoValue if the unit has not been told to stop.
+func (t Table) Stop(id runtime.ID) (*Stop, error) { return load[Stop](t, id, keyStop) }
+
+// SetStop replaces the stop.
+func (t Table) SetStop(id runtime.ID, stop Stop) error { return save(t, id, keyStop, stop) }
+
+// SetOverdue notes that the keeper is about to kill the unit at its MaxTime.
+func (t Table) SetOverdue(id runtime.ID) error { return t.Store.Put(id, keyOverdue, seal(nil)) }
+
+// Overdue reports whether SetOverdue was called.
+func (t Table) Overdue(id runtime.ID) bool {
+	_, err := t.get(id, keyOverdue)
+	return err == nil
+}
 
 // Outcome gives ErrNoValue if the unit has not ended.
-func (b Book) Outcome(id runtime.ID) (*runtime.Outcome, error) {
-	return load[runtime.Outcome](b, id, keyOutcome)
+func (t Table) Outcome(id runtime.ID) (*runtime.Outcome, error) {
+	return load[runtime.Outcome](t, id, keyOutcome)
 }
 
 // SetOutcome writes the outcome, unless there is one.
-func (b Book) SetOutcome(id runtime.ID, outcome runtime.Outcome) error {
-	if _, err := b.Outcome(id); !errors.Is(err, ErrNoValue) && !errors.Is(err, ErrDamaged) {
+func (t Table) SetOutcome(id runtime.ID, outcome runtime.Outcome) error {
+	if _, err := t.Outcome(id); !errors.Is(err, ErrNoValue) && !errors.Is(err, ErrDamaged) {
 		return err
 	}
-	return save(b, id, keyOutcome, outcome)
+	return save(t, id, keyOutcome, outcome)
 }
 
 // Read returns as much of a record as is whole. It fails only if the record is
 // absent or the store does.
-func (b Book) Read(id runtime.ID) (Record, error) { return b.read(id, true) }
+func (t Table) Read(id runtime.ID) (Record, error) { return t.read(id, true) }
 
-// Skim is Read without the server's spec and notes.
-func (b Book) Skim(id runtime.ID) (Record, error) { return b.read(id, false) }
+// ReadState is Read without the server's spec and notes.
+func (t Table) ReadState(id runtime.ID) (Record, error) { return t.read(id, false) }
 
-func (b Book) read(id runtime.ID, whole bool) (Record, error) {
+func (t Table) read(id runtime.ID, whole bool) (Record, error) {
 	var rec Record
 	var read faults
 	rec.ID = id
 
 	// The keeper writes the process and then the outcome, so in this order no
 	// outcome is seen with an older process.
-	outcome, err := b.Outcome(id)
-	if rec.Outcome = outcome; read.optional(keyOutcome, err) {
+	outcome, err := t.Outcome(id)
+	rec.Outcome = outcome
+	if read.optional(keyOutcome, err) {
 		rec.Untracked = true
 	}
-	if rec.Process, err = b.Process(id); read.optional(keyProcess, err) {
+	if rec.Process, err = t.Process(id); read.optional(keyProcess, err) {
 		rec.Untracked = true
 	}
 	if p := rec.Process; p != nil {
-		rec.PID, rec.StartedAt, rec.Workload, rec.Addresses = p.PID, p.StartedAt, p.Workload, p.Addresses
+		rec.Claimed = true
+		rec.PID = p.PID
+		rec.StartedAt = p.StartedAt
+		rec.Workload = p.Workload
+		rec.Addresses = p.Addresses
 	}
 	if c := rec.Container(); c != nil {
 		rec.Addresses = c.Addresses
 	}
 
-	head, err := load[header](b, id, keyHeader)
+	head, err := load[header](t, id, keyHeader)
 	rec.Incomplete = errors.Is(err, ErrNoValue) && rec.Process == nil && rec.Outcome == nil && !rec.Untracked
 	if !read.required(keyHeader, err) {
-		rec.Kind, rec.Parent, rec.Workload = head.Kind, head.Parent, head.Workload
+		rec.Kind = head.Kind
+		rec.Parent = head.Parent
+		rec.Workload = head.Workload
 		if whole {
-			rec.Spec = b.readSpec(id, head.SpecParts, &read)
+			rec.Spec = t.readSpec(id, head.SpecParts, &read)
 		}
 	}
 	if whole {
-		rec.Notes, err = b.get(id, keyNotes)
+		rec.Notes, err = t.get(id, keyNotes)
 		read.required(keyNotes, err)
 	}
 	if !rec.Incomplete {
@@ -193,10 +253,10 @@ func (b Book) read(id runtime.ID, whole bool) (Record, error) {
 	return rec, read.failure
 }
 
-func (b Book) readSpec(id runtime.ID, parts int, read *faults) []byte {
+func (t Table) readSpec(id runtime.ID, parts int, read *faults) []byte {
 	var spec []byte
 	for i := range parts {
-		part, err := b.get(id, keySpec(i))
+		part, err := t.get(id, keySpec(i))
 		if read.required(keySpec(i), err) {
 			return nil
 		}
@@ -225,8 +285,8 @@ func (f *faults) optional(key Key, err error) bool {
 	return !errors.Is(err, ErrNoValue) && f.required(key, err)
 }
 
-func (b Book) get(id runtime.ID, key Key) ([]byte, error) {
-	value, err := b.Store.Get(id, key)
+func (t Table) get(id runtime.ID, key Key) ([]byte, error) {
+	value, err := t.Store.Get(id, key)
 	if err != nil {
 		return nil, err
 	}
@@ -234,11 +294,11 @@ func (b Book) get(id runtime.ID, key Key) ([]byte, error) {
 }
 
 type structured interface {
-	header | Process | runtime.Outcome
+	header | Process | Report | Stop | Execs | runtime.Outcome
 }
 
-func load[T structured](b Book, id runtime.ID, key Key) (*T, error) {
-	payload, err := b.get(id, key)
+func load[T structured](t Table, id runtime.ID, key Key) (*T, error) {
+	payload, err := t.get(id, key)
 	if err != nil {
 		return nil, err
 	}
@@ -249,10 +309,10 @@ func load[T structured](b Book, id runtime.ID, key Key) (*T, error) {
 	return &value, nil
 }
 
-func save[T structured](b Book, id runtime.ID, key Key, value T) error {
+func save[T structured](t Table, id runtime.ID, key Key, value T) error {
 	payload, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return b.Store.Put(id, key, seal(payload))
+	return t.Store.Put(id, key, seal(payload))
 }

@@ -22,10 +22,10 @@ var version1 = map[Key][]byte{
 	"outcome": []byte("\x01\x00\x3e\x6e\x5d" + `{"finishedAt":"2027-01-01T00:00:01Z","exit":{"code":0,"signal":9,"signalName":"SIGKILL"},"oom":{"limitBytes":2,"peakBytes":1,"ownLimit":true}}`),
 }
 
-func open(edit func(map[Key][]byte)) Book {
+func open(edit func(map[Key][]byte)) Table {
 	values := maps.Clone(version1)
 	edit(values)
-	return Book{Store: NewMemory(Snapshot{id: values})}
+	return Table{Store: NewMemory(Snapshot{id: values})}
 }
 
 func TestVersion1Opens(t *testing.T) {
@@ -35,6 +35,7 @@ func TestVersion1Opens(t *testing.T) {
 	require.Equal(t, Record{
 		Process: &Process{PID: 7, Birth: 99, Workload: "/w", StartedAt: started},
 		Unit: runtime.Unit{
+			Claimed:    true,
 			Definition: runtime.Definition{ID: id, Kind: runtime.KindTask, Parent: "p", Spec: []byte("onetwo"), Notes: []byte("n")},
 			Progress: runtime.Progress{Workload: "/w", PID: 7, StartedAt: started, Outcome: &runtime.Outcome{
 				FinishedAt: started.Add(time.Second),
@@ -62,31 +63,31 @@ func TestEveryChangedByteIsNamedAsDamage(t *testing.T) {
 }
 
 func TestOnlyARecordThatNeverRanIsIncomplete(t *testing.T) {
-	book := open(func(values map[Key][]byte) { delete(values, keyHeader) })
-	rec, err := book.Read(id)
+	table := open(func(values map[Key][]byte) { delete(values, keyHeader) })
+	rec, err := table.Read(id)
 	require.NoError(t, err)
 	require.False(t, rec.Incomplete)
 
-	book = open(func(values map[Key][]byte) {
+	table = open(func(values map[Key][]byte) {
 		maps.DeleteFunc(values, func(key Key, _ []byte) bool { return key != keySpec(0) })
 	})
-	rec, err = book.Read(id)
+	rec, err = table.Read(id)
 	require.NoError(t, err)
 	require.True(t, rec.Incomplete)
 }
 
 func TestAnOutcomeIsNeverRewritten(t *testing.T) {
-	book := open(func(map[Key][]byte) {})
-	require.NoError(t, book.SetOutcome(id, runtime.Outcome{NotStarted: "later"}))
-	outcome, err := book.Outcome(id)
+	table := open(func(map[Key][]byte) {})
+	require.NoError(t, table.SetOutcome(id, runtime.Outcome{NotStarted: "later"}))
+	outcome, err := table.Outcome(id)
 	require.NoError(t, err)
 	require.NotNil(t, outcome.OOM)
 }
 
 func TestAContainersProcessOfVersion1Opens(t *testing.T) {
-	book := Book{Store: NewMemory(Snapshot{"unit": {keyProcess: seal([]byte(`{"pid":7,"birth":9,"container":{"bundle":"/b","runtime":["runc"],
+	table := Table{Store: NewMemory(Snapshot{"unit": {keyProcess: seal([]byte(`{"pid":7,"birth":9,"container":{"bundle":"/b","runtime":["runc"],
 		"leaf":"/l","stopSignal":3,"mainOnly":true,"console":{"log":"/0.log","terminal":true,"stdin":true},"addresses":["10.0.0.2"]}}`))}})}
-	process, err := book.Process("unit")
+	process, err := table.Process("unit")
 	require.NoError(t, err)
 	require.Equal(t, &Container{
 		Bundle: "/b", Runtime: []string{"runc"}, Leaf: "/l", StopSignal: 3, MainOnly: true,

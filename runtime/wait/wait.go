@@ -1,4 +1,6 @@
-// Package wait has the waits that a context cuts short.
+// Package wait has the waits that a context cuts short: for a time, a wake-up, a condition or a
+// lock. Any process may use it, the keeper too, so it imports only the standard library and does no
+// I/O.
 package wait
 
 import (
@@ -6,10 +8,11 @@ import (
 	"time"
 )
 
-// Sleep is false if ctx has ended.
+// Sleep waits for span. It returns false if ctx has ended.
 func Sleep(ctx context.Context, span time.Duration) bool { return Woken(ctx, nil, span) }
 
-// Woken waits for a Signal, at most for longest. It is false if ctx has ended.
+// Woken waits for a Signal on wake, but no more than longest. It returns false if ctx has ended,
+// and does not tell a signal from a timeout: the caller looks at its state again in both cases.
 func Woken(ctx context.Context, wake <-chan struct{}, longest time.Duration) bool {
 	select {
 	case <-ctx.Done():
@@ -19,7 +22,8 @@ func Woken(ctx context.Context, wake <-chan struct{}, longest time.Duration) boo
 	return ctx.Err() == nil
 }
 
-// Signal never blocks. A channel with room for one keeps it for a later wait.
+// Signal wakes a goroutine that is in Woken, and never blocks. Give the channel room for one. A
+// signal that comes while the goroutine is busy is then kept for its next wait, and is not lost.
 func Signal(wake chan<- struct{}) {
 	select {
 	case wake <- struct{}{}:
@@ -27,7 +31,7 @@ func Signal(wake chan<- struct{}) {
 	}
 }
 
-// Closed returns nil once done is closed.
+// Closed waits until done is closed, and returns ctx's error if that ends first.
 func Closed(ctx context.Context, done <-chan struct{}) error {
 	select {
 	case <-done:
@@ -37,9 +41,10 @@ func Closed(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// Interrupt calls end if ctx ends before spare is called. Once spare has
-// returned, end is not running, so what it uses may be closed.
-func Interrupt(ctx context.Context, end func()) (spare func()) {
+// Interrupt calls end if ctx ends before stopAndWait is called. Unlike context.AfterFunc's stop,
+// stopAndWait waits for an end that has begun. So once it has returned, what end uses may be
+// closed, with no risk that end acts on a descriptor that has been reused.
+func Interrupt(ctx context.Context, end func()) (stopAndWait func()) {
 	ended := make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(ended)
@@ -50,4 +55,15 @@ func Interrupt(ctx context.Context, end func()) (spare func()) {
 			<-ended
 		}
 	}
+}
+
+// Poll asks done, less and less often, until it says yes. It is false if ctx has ended first.
+func Poll(ctx context.Context, done func() bool) bool {
+	const longestPause = 50 * time.Millisecond
+	for pause := time.Millisecond; !done(); pause = min(2*pause, longestPause) {
+		if !Sleep(ctx, pause) {
+			return false
+		}
+	}
+	return true
 }

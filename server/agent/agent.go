@@ -1,31 +1,25 @@
-// Package agent carries the task model out on a runtime. What it has in memory
-// is only a cache of the units' records.
 package agent
 
 import (
 	"context"
-	"errors"
-	"log/slog"
+	"crypto/sha256"
 	"os"
 	"path/filepath"
-	"slices"
-	"sync"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/runtime/disk"
 	"tasklet/runtime/fetcher"
 	"tasklet/runtime/images"
-	"tasklet/runtime/wait"
+	"tasklet/runtime/volumes"
+	"tasklet/server/agent/contenders"
+	"tasklet/server/agent/datadisk"
+	"tasklet/server/agent/users"
 	"tasklet/server/collector"
 	"tasklet/server/history"
 	"tasklet/server/model"
 	"tasklet/server/resources"
-	"tasklet/server/rpcerror"
 )
 
 // Config describes a node.
@@ -39,7 +33,12 @@ type Config struct {
 	// Resources that are left out are detected.
 	Resources  resources.List
 	Attributes []*pb.Attribute
-	Version    string
+	// GPUs names the CDI devices that tasks get for their gpus.
+	GPUs []string
+	// DynamicUsers is nil on a node that cannot have any. DefaultUser is as in model.Users.
+	DynamicUsers runtime.DynamicUsers
+	DefaultUser  string
+	Version      string
 	// Settings are only shown.
 	Settings map[string]string
 	// DiskInterval is the pause between two measurements of a task, and zero
@@ -50,168 +49,221 @@ type Config struct {
 	Observer Observer
 	// LaunchCRI translates a task of model.CRIFramework for the runtime.
 	LaunchCRI func(model.Task) (runtime.Launch, error)
+	// ServeExecutors begins to serve the executor API, unless it has already, and returns its
+	// address. It is called only once there is a custom executor. It may be nil.
+	ServeExecutors func(*Agent) (string, error)
 }
 
-// Agent is a node's tasks and frameworks. Its errors are gRPC statuses.
+// Observer is told how tasks fare. It must not block, or call the agent.
+type Observer interface {
+	// Stage is called as each stage of a launch ends.
+	Stage(name string, took time.Duration)
+	// Ended is called when this daemon sees a task end.
+	Ended(status *pb.Status)
+}
+
+// Agent puts the parts together, and reports on the node as a whole.
 type Agent struct {
-	rt      runtime.Runtime
-	config  Config
-	history history.Store
+	Tasks       *Tasks
+	Restarts    *Restarts
+	Pods        *Pods
+	Frameworks  *Frameworks
+	Updates     *Updates
+	Sessions    *Sessions
+	Maintenance *Maintenance
+	Volumes     *Volumes
+	Executors   *Executors
+	// Contenders has the Mesos shims that are connected.
+	Contenders   *contenders.Table
+	Reservations *Reservations
 
-	// ctx ends with Close. Work runs under it, never under a caller's context.
-	ctx        context.Context
-	cancel     context.CancelFunc
-	background sync.WaitGroup
-	// chores bounds the clean-ups under way, and sessions the execs and attachments.
-	chores, sessions chan struct{}
-
-	// administering orders changes to frameworks and to nodeNotes.
-	administering sync.Mutex
-
-	// mu guards the rest, and is never held across I/O.
-	mu         sync.Mutex
-	serving    bool
-	node       model.Node
-	nodeNotes  model.NodeNotes
-	frameworks map[string]*framework
-	units      map[runtime.ID]*task
-	live       liveSet
-	// latest has the last incarnation of each task ID.
-	latest map[history.Key]*task
-	tokens map[tokenKey]*task
-	groups map[runtime.ID]*group
-	// debris has the units that an interrupted Create left, while they are removed.
-	debris map[runtime.ID]bool
-
-	// cri owns the CRI containers. It is not among frameworks, so nothing can be asked of it.
-	cri *framework
-	// pods has the units that are CRI's business.
-	pods      map[runtime.ID]bool
-	firstPods []runtime.Unit
-	watcher   Watcher
-}
-
-type tokenKey struct{ framework, token string }
-
-const maxChores = 32
-
-var errClosing = status.Error(codes.Unavailable, "taskletd is stopping")
-
-// unavailable reports a failure of the node that a later try may not meet.
-func unavailable(doing string, err error) error {
-	if errors.Is(err, runtime.ErrRefused) {
-		return rpcerror.From(err)
-	}
-	return status.Errorf(codes.Unavailable, "cannot %s: %v", doing, err)
+	core       *core
+	node       *nodeRecord
+	table      *taskTable
+	admission  *admission
+	resizer    *resizer
+	reconciler *reconciler
+	disk       *datadisk.Manager
 }
 
 // Open lists the runtime's units, and returns an agent that knows them all.
 func Open(ctx context.Context, config Config) (*Agent, error) {
-	info := config.Runtime.Info()
-	a := &Agent{
-		rt:     config.Runtime,
-		config: config,
-		node: model.Node{
-			Total:       config.Resources.WithDefaults(info.CPUs, info.MemoryBytes, info.DiskBytes),
-			Attributes:  config.Attributes,
-			SandboxPath: info.SandboxPath,
-		},
-		history:    history.Store{Dir: filepath.Join(config.DataDir, "history")},
-		chores:     make(chan struct{}, maxChores),
-		sessions:   make(chan struct{}, model.MaxSessions),
-		groups:     map[runtime.ID]*group{},
-		frameworks: map[string]*framework{model.DefaultFramework: newFramework(model.Default())},
-		units:      map[runtime.ID]*task{},
-		live:       liveSet{tasks: map[*task]bool{}},
-		latest:     map[history.Key]*task{},
-		tokens:     map[tokenKey]*task{},
-		debris:     map[runtime.ID]bool{},
-		cri:        newFramework(model.Framework{Spec: &pb.FrameworkSpec{Id: model.CRIFramework}}),
-		pods:       map[runtime.ID]bool{},
-	}
-	a.ctx, a.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	if err := a.recover(ctx); err != nil {
+	a := assemble(ctx, config)
+	leftovers := a.core.volumes.Leftovers()
+	if err := a.reconciler.recover(ctx); err != nil {
 		a.Close()
 		return nil, err
 	}
-	a.background.Go(a.follow)
-	a.background.Go(a.markOutput)
-	if config.DiskInterval > 0 {
-		a.background.Go(a.watchDisks)
+	for _, dir := range leftovers {
+		a.core.removeLater(dir)
 	}
-	if config.GC.Delay > 0 {
-		a.background.Go(a.keepCollecting)
-	}
+	a.Executors.resume()
+	background := &a.core.background
+	background.Go(a.reconciler.run)
+	background.Go(a.Sessions.markOutput)
+	background.Go(a.resizer.updateOOMScores)
+	background.Go(a.disk.Run)
+	// The first launch would otherwise have to wait for this. It also meets any error again.
+	background.Go(func() { _ = a.admission.users.Refresh() })
 	return a, nil
+}
+
+// assemble makes the parts, and gives each the others that it calls.
+func assemble(ctx context.Context, config Config) *Agent {
+	c := &core{rt: config.Runtime, config: config, history: history.Store{Dir: filepath.Join(config.DataDir, "history")}}
+	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	c.volumes = &volumes.Store{Dir: filepath.Join(config.DataDir, "volumes"), Disk: config.Disk, RemoveLater: c.removeLater}
+	host := config.Runtime.Info()
+	c.journal = c.history.OpenJournal(host.BootID)
+	total := config.Resources.WithDefaults(host.CPUs, host.MemoryBytes, host.DiskBytes)
+	node := &nodeRecord{core: c, info: model.Node{
+		Total:       total,
+		Attributes:  config.Attributes,
+		SandboxPath: host.SandboxPath,
+		VolumeDir:   c.volumes.Dir,
+	}}
+
+	// These three and the parts that they call refer to each other, so they are filled in last.
+	table := &taskTable{}
+	pods := &Pods{}
+	work := &workers{}
+
+	dataDisk := datadisk.Open(c.ctx, datadisk.Config{
+		Runtime:         config.Runtime,
+		Containers:      config.Containers,
+		Images:          config.Images,
+		Fetcher:         config.Fetcher,
+		History:         c.history,
+		Volumes:         c.volumes,
+		Disk:            config.Disk,
+		DataDir:         config.DataDir,
+		SandboxDir:      c.sandboxes(),
+		MeasureInterval: config.DiskInterval,
+		GCInterval:      config.GCInterval,
+		GC:              config.GC,
+	}, &diskTasks{core: c, table: table, pods: pods})
+	frameworks := &Frameworks{
+		core: c, node: node, table: table, workers: work,
+		byID: map[string]*framework{model.DefaultFramework: newFramework(model.Default())},
+		cri:  newFramework(model.Framework{Spec: &pb.FrameworkSpec{Id: model.CRIFramework}}),
+	}
+	admit := &admission{
+		core: c, node: node, table: table, frameworks: frameworks,
+		users: users.NewPool(config.DynamicUsers, c.sandboxes(), table.dynamicUsers),
+	}
+	named := &Volumes{core: c, table: table}
+	reservations := &Reservations{core: c, admission: admit, named: named, configured: total}
+	admit.reservations = reservations
+	executors := &Executors{core: c, table: table, workers: work, byUnit: map[runtime.ID]*executor{}}
+	waiting := &queue{core: c, node: node, table: table, admission: admit, workers: work, tickets: map[*task]uint64{}}
+	admit.queue = waiting
+	saved := &savedTasks{core: c, table: table, frameworks: frameworks, files: map[history.Key][sha256.Size]byte{}}
+	resize := &resizer{core: c, table: table, admission: admit, disk: dataDisk}
+	checks := &checker{core: c, node: node, table: table, cancels: map[*task]context.CancelFunc{}}
+	reconcile := &reconciler{
+		core: c, node: node, table: table, frameworks: frameworks, pods: pods, workers: work, disk: dataDisk, reservations: reservations,
+		orphans: map[runtime.ID]bool{},
+	}
+	restarts := &Restarts{core: c, node: node, table: table, admission: admit, reconciler: reconcile, workers: work}
+
+	*table = taskTable{
+		core: c, frameworks: frameworks, pods: pods, admission: admit, checker: checks, workers: work, queue: waiting, saved: saved, executors: executors,
+		byUnit:        map[runtime.ID]*task{},
+		latest:        map[history.Key]*task{},
+		byToken:       map[tokenKey]*task{},
+		byIncarnation: map[runtime.ID]*task{},
+		coming:        map[runtime.ID]*model.Task{},
+		live:          liveSet{tasks: map[*task]bool{}, holders: map[*task]bool{}},
+	}
+	*pods = Pods{
+		core: c, table: table, frameworks: frameworks, admission: admit, reconciler: reconcile, workers: work,
+		byID:   map[runtime.ID]*pod{},
+		byName: map[string]*pod{},
+	}
+	*work = workers{
+		core: c, node: node, table: table, frameworks: frameworks, pods: pods, admission: admit, resizer: resize, disk: dataDisk, restarts: restarts,
+		cleanups: make(chan struct{}, maxCleanups),
+	}
+
+	a := &Agent{
+		Tasks:        &Tasks{core: c, table: table, admission: admit, resizer: resize, workers: work},
+		Restarts:     restarts,
+		Pods:         pods,
+		Frameworks:   frameworks,
+		Updates:      &Updates{core: c, table: table, frameworks: frameworks},
+		Sessions:     &Sessions{core: c, node: node, table: table, slots: make(chan struct{}, model.MaxSessions)},
+		Maintenance:  &Maintenance{core: c, node: node, table: table, frameworks: frameworks, workers: work},
+		Volumes:      named,
+		Executors:    executors,
+		Contenders:   contenders.NewTable(),
+		Reservations: reservations,
+		core:         c,
+		node:         node,
+		table:        table,
+		admission:    admit,
+		resizer:      resize,
+		reconciler:   reconcile,
+		disk:         dataDisk,
+	}
+	executors.agent = a
+	return a
 }
 
 // Close stops all work and ends the subscriptions. Tasks go on.
 func (a *Agent) Close() {
-	a.mu.Lock()
-	a.serving = false
-	a.mu.Unlock()
-	a.cancel()
-	a.background.Wait()
+	a.core.mu.Lock()
+	a.core.serving = false
+	var launching []*task
+	for t := range a.table.live.tasks {
+		if t.Launching() && !t.Interrupted {
+			launching = append(launching, t)
+		}
+	}
+	a.core.mu.Unlock()
+	// The next daemon counts a death against each launch that it finds downloading, so we take
+	// that word back. Notes cannot be written after cancel.
+	for _, t := range launching {
+		a.table.noteDownloading(t, false)
+	}
+	a.core.cancel()
+	a.core.background.Wait()
+	a.core.journal.Close()
 }
 
 // Node describes the node as it is now.
 func (a *Agent) Node() *pb.Node {
-	info := a.rt.Info()
+	info := a.core.rt.Info()
 	hostname, _ := os.Hostname()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	used := a.live.used()
-	none := a.node.Total.Minus(a.node.Total) // so that every resource is named
+	a.core.mu.Lock()
+	defer a.core.mu.Unlock()
+	node := a.node.info
+	total := a.Reservations.configured
+	held := a.table.live.used()
+	used := resources.Add(held.Unreserved(), a.admission.ports.InUse(total), a.Reservations.state.Reserved.Plain())
+	none := total.Minus(total) // With this, even a resource that is unused is named.
 	return &pb.Node{
-		Id:             a.node.ID,
+		Id:             node.ID,
 		BootId:         info.BootID,
 		Hostname:       hostname,
-		Version:        a.config.Version,
+		Version:        a.core.config.Version,
 		Os:             info.OS,
 		Driver:         info.Driver,
 		LimitsEnforced: info.EnforcesLimits,
-		Total:          a.node.Total.Proto(),
-		Used:           resources.Sum(slices.Values([]resources.List{none, used})).Proto(),
-		Free:           a.node.Total.Minus(used).Proto(),
-		Attributes:     a.node.Attributes,
-		LiveTasks:      uint32(len(a.live.tasks)),
-		Drain:          a.drainView(),
-		Settings:       a.config.Settings,
+		Total:          total.Proto(),
+		Used:           resources.Add(none, used).Proto(),
+		Free:           total.Minus(used).Proto(),
+		Reservations:   a.Reservations.current().View(held),
+		Attributes:     node.Attributes,
+		LiveTasks:      uint32(a.table.live.count()),
+		Drain:          a.Maintenance.view(),
+		Settings:       a.core.config.Settings,
 	}
 }
 
-// await returns nil once done is closed.
-func (a *Agent) await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-		return nil
-	case <-a.ctx.Done():
-		return errClosing
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	}
-}
+// Census has an entry for each framework, by its ID.
+func (a *Agent) Census() map[string]Census { return a.Frameworks.census() }
 
-// backoff is the pause after a number of failures in a row.
-func backoff(failures int) time.Duration {
-	return min(20*time.Millisecond<<min(failures, 10), 10*time.Second)
-}
-
-// persevere repeats work in the background until it succeeds. It needs a.mu.
-func (a *Agent) persevere(doing string, work func(context.Context) error) {
-	if !a.serving {
-		return
-	}
-	a.background.Go(func() {
-		for failures := 0; ; failures++ {
-			ctx, cancel := context.WithTimeout(a.ctx, actionTimeout)
-			err := work(ctx)
-			cancel()
-			if err == nil || a.ctx.Err() != nil {
-				return
-			}
-			slog.Warn("cannot "+doing+"; will try again", "error", err)
-			wait.Sleep(a.ctx, backoff(failures))
-		}
-	})
+// ListStats measures the running tasks of a framework or, with no ID, of all.
+func (a *Agent) ListStats(ctx context.Context, frameworkID string) []*pb.ListTaskStatsResponse_Entry {
+	return a.Tasks.listStats(ctx, frameworkID)
 }

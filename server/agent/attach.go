@@ -34,8 +34,8 @@ type Attachment struct {
 
 // Attach reads a task's output from its files, so a client that comes late, or
 // comes back, misses none.
-func (a *Agent) Attach(ctx context.Context, start *pb.AttachStart, client Attachment) error {
-	t, view, err := a.find(start.GetTask())
+func (s *Sessions) Attach(ctx context.Context, start *pb.AttachStart, client Attachment) error {
+	t, view, err := s.table.find(start.GetTask())
 	if err != nil {
 		return err
 	}
@@ -43,7 +43,7 @@ func (a *Agent) Attach(ctx context.Context, start *pb.AttachStart, client Attach
 	if start.GetStdin() && !isCRI && !view.GetSpec().GetStdin() {
 		return status.Errorf(codes.FailedPrecondition, "the task %q takes no input; launch it with stdin (taskctl run -i), or attach without", view.GetSpec().GetId())
 	}
-	ctx, end, err := a.beginSession(ctx)
+	ctx, end, err := s.begin(ctx)
 	if err != nil {
 		return err
 	}
@@ -51,12 +51,13 @@ func (a *Agent) Attach(ctx context.Context, start *pb.AttachStart, client Attach
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	typed := make(chan struct{}, 1)
+	defer s.typing.subscribe(runtime.ID(view.GetIncarnation()), typed)()
 	attached := func() {
 		if err := client.Attached(); err != nil {
 			fail(err)
 		} else if t != nil && (start.GetStdin() || isCRI || view.GetSpec().GetTerminal()) {
 			go func() {
-				if err := a.feed(ctx, t, start.GetStdin(), client, typed); err != nil && !errors.Is(err, runtime.ErrNotRunning) && !errors.Is(err, runtime.ErrNotFound) {
+				if err := s.feedEachAttempt(ctx, t, start, client, typed); err != nil {
 					fail(unavailable("reach the task's input", err))
 				}
 			}()
@@ -64,20 +65,21 @@ func (a *Agent) Attach(ctx context.Context, start *pb.AttachStart, client Attach
 	}
 	var cursors []logs.Cursor
 	if isCRI {
-		err = a.tap(ctx, t, attached, client.Emit)
-	} else if cursors, err = a.attachCursors(view, start); err == nil {
+		err = s.tap(ctx, t, attached, client.Emit)
+	} else if cursors, err = s.attachCursors(view, start); err == nil {
 		attached()
-		err = a.emitOutput(ctx, view, cursors, endOf(t), typed, client.Emit)
+		err = s.emitOutput(ctx, view, s.outputOf(view), cursors, endOf(t), typed, client.Emit)
 	}
 	if ctx.Err() != nil {
-		return ended(ctx)
+		return contextError(ctx)
 	}
 	return err
 }
 
-func (a *Agent) attachCursors(view *pb.Task, start *pb.AttachStart) ([]logs.Cursor, error) {
-	now := a.outputOf(view).Sizes()
-	stdout, stderr := uint64(now.Stdout), uint64(now.Stderr)
+func (s *Sessions) attachCursors(view *pb.Task, start *pb.AttachStart) ([]logs.Cursor, error) {
+	now := s.outputOf(view).Sizes()
+	stdout := uint64(now.Stdout)
+	stderr := uint64(now.Stderr)
 	if start.StdoutOffset != nil {
 		stdout = start.GetStdoutOffset()
 	}
@@ -87,21 +89,40 @@ func (a *Agent) attachCursors(view *pb.Task, start *pb.AttachStart) ([]logs.Curs
 	return cursorsAt(stdout, stderr)
 }
 
+// feedEachAttempt goes on with the next attempt, if the task is restarted.
+func (s *Sessions) feedEachAttempt(ctx context.Context, t *task, start *pb.AttachStart, client Attachment, typed chan<- struct{}) error {
+	for t != nil {
+		err := s.feed(ctx, t, start.GetStdin(), client, typed)
+		if err != nil && !errors.Is(err, runtime.ErrNotRunning) && !errors.Is(err, runtime.ErrNotFound) {
+			return err
+		}
+		if err := s.await(ctx, t.ended); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		t = t.next
+		s.mu.Unlock()
+	}
+	return nil
+}
+
 // feed passes on a client's input and the size of its terminal.
-func (a *Agent) feed(ctx context.Context, t *task, input bool, client Attachment, typed chan<- struct{}) error {
-	if err := a.await(ctx, t.started); err != nil {
+func (s *Sessions) feed(ctx context.Context, t *task, input bool, client Attachment, typed chan<- struct{}) error {
+	if err := s.await(ctx, t.started); err != nil {
 		return err
 	}
-	streams, in := runtime.Streams{Resize: client.Resize}, &watchedInput{from: client.In, typed: typed}
+	streams := runtime.Streams{Resize: client.Resize}
+	in := &watchedInput{from: client.In, typed: typed}
 	if input {
 		streams.In = in
 	}
-	if err := a.rt.Attach(ctx, t.Unit, streams, false); err != nil || !in.closed.Load() {
+	if err := s.rt.Attach(ctx, t.Unit, streams, false); err != nil || !in.closed.Load() {
 		return err
 	}
-	return a.rt.Attach(ctx, t.Unit, runtime.Streams{In: strings.NewReader("")}, true)
+	return s.rt.Attach(ctx, t.Unit, runtime.Streams{In: strings.NewReader("")}, true)
 }
 
+// watchedInput signals each read, so that the echo is looked for at once, and notes ErrInputClosed.
 type watchedInput struct {
 	from   io.Reader
 	typed  chan<- struct{}
@@ -115,13 +136,13 @@ func (w *watchedInput) Read(buffer []byte) (int, error) {
 	return n, err
 }
 
-// tap is for a CRI container, whose log is not ours to read. Its offsets count from now.
-func (a *Agent) tap(ctx context.Context, t *task, attached func(), emit logs.Emit) error {
+// tap is for a CRI container, whose log holds back unfinished lines. Its offsets count from now.
+func (s *Sessions) tap(ctx context.Context, t *task, attached func(), emit logs.Emit) error {
 	if t == nil {
 		return nil
 	}
 	var turn sync.Mutex
-	turn.Lock() // no output may come before the client is told
+	turn.Lock() // No output may be sent before the client is told that it is attached.
 	begin := sync.OnceFunc(turn.Unlock)
 	defer begin()
 	writer := func(stream string) io.Writer { return &emitter{at: logs.Cursor{File: stream}, emit: emit, turn: &turn} }
@@ -129,7 +150,7 @@ func (a *Agent) tap(ctx context.Context, t *task, attached func(), emit logs.Emi
 		attached()
 		begin()
 	}}
-	return sessionError(t, "attach to", a.rt.Attach(ctx, t.Unit, streams, false))
+	return sessionError(t, "attach to", s.rt.Attach(ctx, t.Unit, streams, false))
 }
 
 type emitter struct {
@@ -141,7 +162,7 @@ type emitter struct {
 func (e *emitter) Write(data []byte) (int, error) {
 	e.turn.Lock()
 	defer e.turn.Unlock()
-	err := e.emit(e.at, slices.Clone(data))
+	err := e.emit(logs.Chunk{Cursor: e.at, Data: slices.Clone(data)})
 	e.at.Offset += int64(len(data))
 	return len(data), err
 }

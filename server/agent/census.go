@@ -5,6 +5,26 @@ import (
 	"tasklet/server/model"
 )
 
+func (f *framework) census() Census {
+	c := Census{States: map[pb.TaskState]int{}}
+	for t := range f.tasks {
+		if t.Superseded {
+			continue
+		}
+		c.States[t.Status().GetState()]++
+		if t.Damage != "" {
+			c.Damaged++
+		}
+		if f.ID() == model.CRIFramework { // It is sent no updates.
+			continue
+		}
+		for step, waits := t.Head(f.Framework); waits; step, waits = t.StepAfter(step, f.Framework) {
+			c.Unacknowledged++
+		}
+	}
+	return c
+}
+
 // Census counts one framework's tasks that are on record.
 type Census struct {
 	States  map[pb.TaskState]int
@@ -13,30 +33,13 @@ type Census struct {
 	Unacknowledged int
 }
 
-// Census has an entry for each framework, by its ID.
-func (a *Agent) Census() map[string]Census {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	all := map[string]Census{a.cri.ID(): a.cri.census()}
-	for id, f := range a.frameworks {
+// census has an entry for each framework, by its ID.
+func (fw *Frameworks) census() map[string]Census {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	all := map[string]Census{fw.cri.ID(): fw.cri.census()}
+	for id, f := range fw.byID {
 		all[id] = f.census()
 	}
 	return all
-}
-
-func (f *framework) census() Census {
-	c := Census{States: map[pb.TaskState]int{}}
-	for t := range f.tasks {
-		c.States[t.Status().GetState()]++
-		if t.Damage != "" {
-			c.Damaged++
-		}
-		if f.ID() == model.CRIFramework { // which is sent no updates
-			continue
-		}
-		for step, waits := t.Head(f.Framework); waits; step, waits = t.StepAfter(step, f.Framework) {
-			c.Unacknowledged++
-		}
-	}
-	return c
 }

@@ -13,35 +13,50 @@ import (
 	"tasklet/server/probe"
 )
 
-// judge is Task.WithHealth or Task.WithCheck.
-type judge func(now time.Time, try model.Try, how string, f model.Framework) model.Notes
+// checker runs the checks and health checks of running tasks.
+type checker struct {
+	*core
+	node  *nodeRecord
+	table *taskTable
 
-// tendChecks runs a task's checks for as long as the model wants them. It needs a.mu.
-func (a *Agent) tendChecks(t *task) {
-	wanted := a.serving && !t.dropped && t.Checked()
-	if !wanted && t.stopChecks != nil {
-		t.stopChecks()
+	// cancels has the tasks whose checks run. It is guarded by mu, since checks
+	// begin and end in the same step as the change to the task that calls for it.
+	cancels map[*task]context.CancelFunc
+}
+
+// checkRecorder is Task.WithHealthTry or Task.WithCheckTry.
+type checkRecorder func(now time.Time, try model.CheckTry, f model.Framework) model.Notes
+
+// update begins or ends a task's checks, as the model wants. The caller must hold mu.
+func (c *checker) update(t *task) {
+	wanted := c.serving && !t.removed && t.Checked()
+	cancel, running := c.cancels[t]
+	if running && !wanted {
+		cancel()
+		delete(c.cancels, t)
 	}
-	if !wanted || t.stopChecks != nil {
+	if running || !wanted {
 		return
 	}
-	var ctx context.Context
-	ctx, t.stopChecks = context.WithCancel(a.ctx)
-	target, started := probe.Target{Sessions: a.rt, Unit: t.Unit, Launch: a.node.Launch(t.Unit, t.Accepted)}, t.StartedAt
+	ctx, cancel := context.WithCancel(c.ctx)
+	c.cancels[t] = cancel
+	target := probe.Target{Sessions: c.rt, Unit: t.Unit, Launch: c.node.info.Launch(t.Unit, t.Accepted), Secrets: model.SecretValues(t.Spec)}
+	started := t.StartedAt
 	if health := t.Spec.GetHealthCheck(); health != nil {
-		a.background.Go(func() { a.keepChecking(ctx, t, started, target, health.GetCheck(), t.WithHealth) })
+		c.background.Go(func() { c.run(ctx, t, started, target, health.GetCheck(), t.WithHealthTry) })
 	}
 	if check := t.Spec.GetCheck(); check != nil {
-		a.background.Go(func() { a.keepChecking(ctx, t, started, target, check, t.WithCheck) })
+		c.background.Go(func() { c.run(ctx, t, started, target, check, t.WithCheckTry) })
 	}
 }
 
-func (a *Agent) keepChecking(ctx context.Context, t *task, started time.Time, target probe.Target, check *pb.Check, with judge) {
+// run repeats one check. Its delay counts from the task's start, so a restart of the daemon does not renew it.
+func (c *checker) run(ctx context.Context, t *task, started time.Time, target probe.Target, check *pb.Check, with checkRecorder) {
 	schedule := model.ScheduleOf(check)
 	for pause := time.Until(started.Add(schedule.Delay)); wait.Sleep(ctx, pause); pause = schedule.Interval {
-		try, how, err := target.Run(ctx, check)
+		try, err := target.Run(ctx, check)
 		if err == nil {
-			err = a.note(t, func() model.Notes { return with(time.Now(), try, how, t.owner.Framework) })
+			err = c.table.updateNotes(t, func() model.Notes { return with(time.Now(), try, t.owner.Framework) })
 		}
 		if err != nil && ctx.Err() == nil && !errors.Is(err, runtime.ErrNotRunning) {
 			slog.Warn("cannot check a task; this try does not count", "framework", t.Framework, "task", t.Spec.GetId(), "error", err)

@@ -9,43 +9,51 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/server/model"
 )
 
-// Drain only marks the node. The model does the rest, here or after a restart.
-func (a *Agent) Drain(req *pb.DrainNodeRequest) (err error) {
-	a.administering.Lock()
-	defer a.administering.Unlock()
-	notes := a.nodeNotes
+// Maintenance drains the node and reactivates it. The drain itself is in the nodeRecord.
+type Maintenance struct {
+	*core
+	frameworks *Frameworks
+	node       *nodeRecord
+	table      *taskTable
+	workers    *workers
+}
+
+// Drain marks the node in its record. The model then kills its tasks, in this daemon or after a restart.
+func (m *Maintenance) Drain(req *pb.DrainNodeRequest) (err error) {
+	m.adminMu.Lock()
+	defer m.adminMu.Unlock()
+	notes := m.node.notes
 	if notes.Drain, err = notes.Drain.With(time.Now(), req); err != nil {
 		return err
 	}
-	if err := a.saveNode(notes); err != nil {
+	if err := m.node.save(notes); err != nil {
 		return err
 	}
 	slog.Info("draining the node", "mark-gone", notes.Drain.MarkGone)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for t := range a.live.tasks {
-		if t.interrupt != nil && t.owner != a.cri {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for t := range m.table.live.tasks {
+		if !t.isCRI() {
 			t.interrupt()
 		}
-		a.wake(t)
+		m.workers.wake(t)
 	}
 	return nil
 }
 
 // Reactivate ends a drain that is over.
-func (a *Agent) Reactivate() error {
-	a.administering.Lock()
-	defer a.administering.Unlock()
-	notes := a.nodeNotes
+func (m *Maintenance) Reactivate() error {
+	m.adminMu.Lock()
+	defer m.adminMu.Unlock()
+	notes := m.node.notes
 	if notes.Drain == nil {
 		return nil
 	}
-	a.mu.Lock()
-	remaining := a.undrained()
-	a.mu.Unlock()
+	m.mu.Lock()
+	remaining := m.undrained()
+	m.mu.Unlock()
 	if remaining > 0 {
 		return status.Errorf(codes.FailedPrecondition, "the node is still draining: %d tasks run, or have a last update that is not acknowledged; "+
 			"wait for them, or tear down a framework that is not coming back", remaining)
@@ -55,12 +63,12 @@ func (a *Agent) Reactivate() error {
 	}
 	notes.Drain = nil
 	slog.Info("reactivating the node", "id", notes.ID)
-	return a.saveNode(notes)
+	return m.node.save(notes)
 }
 
-// undrained needs a.mu.
-func (a *Agent) undrained() (count int) {
-	for _, f := range a.frameworks {
+// undrained counts the tasks that keep a drain from being over. The caller must hold mu.
+func (m *Maintenance) undrained() (count int) {
+	for _, f := range m.frameworks.byID {
 		for t := range f.tasks {
 			if !t.Settled() {
 				count++
@@ -70,18 +78,10 @@ func (a *Agent) undrained() (count int) {
 	return count
 }
 
-// drainView needs a.mu.
-func (a *Agent) drainView() *pb.Drain {
-	if a.nodeNotes.Drain == nil {
+// view is nil unless the node is draining. The caller must hold mu.
+func (m *Maintenance) view() *pb.Drain {
+	if m.node.notes.Drain == nil {
 		return nil
 	}
-	return a.nodeNotes.Drain.View(a.undrained())
-}
-
-func (a *Agent) saveNode(notes model.NodeNotes) error {
-	if err := a.saveNodeNotes(a.ctx, notes); err != nil {
-		return unavailable("write the node's record", err)
-	}
-	a.saveNodeFile(notes)
-	return nil
+	return m.node.notes.Drain.View(m.undrained())
 }

@@ -19,7 +19,20 @@ import (
 	"tasklet/server/model"
 )
 
-// framework is a model.Framework at work. Agent.mu guards it.
+// Frameworks holds the frameworks that own tasks. A change takes adminMu, decides
+// under mu, writes the record with only adminMu held, and then shows the result under mu.
+type Frameworks struct {
+	*core
+	node    *nodeRecord
+	table   *taskTable
+	workers *workers
+
+	byID map[string]*framework
+	// cri owns the CRI containers. It is not in byID, so no client can ask anything of it.
+	cri *framework
+}
+
+// framework is a model.Framework at work. It is guarded by mu.
 type framework struct {
 	model.Framework
 	unit runtime.ID
@@ -41,36 +54,36 @@ func newFramework(m model.Framework) *framework {
 }
 
 func (f *framework) view() *pb.Framework {
-	view := &pb.Framework{Spec: f.Spec, State: pb.FrameworkState_FRAMEWORK_STATE_ACTIVE, Subscribers: uint32(len(f.subscribers))}
+	view := &pb.Framework{Spec: f.Spec, State: pb.FrameworkState_FRAMEWORK_STATE_ACTIVE, Subscribers: uint32(f.schedulers())}
 	if f.TearingDown {
 		view.State = pb.FrameworkState_FRAMEWORK_STATE_TEARING_DOWN
 	}
 	for t := range f.tasks {
-		if !t.Ended() {
+		if !t.Ended() && !t.Superseded {
 			view.LiveTasks++
 		}
 	}
 	return view
 }
 
-// activeFramework needs a.mu.
-func (a *Agent) activeFramework(id string) (*framework, error) {
+// active finds a framework that may be used. The caller must hold mu.
+func (fw *Frameworks) active(id string) (*framework, error) {
 	if err := model.CheckID("framework", id); err != nil {
 		return nil, err
 	}
-	switch f := a.frameworks[id]; {
+	switch f := fw.byID[id]; {
 	case f != nil && !f.TearingDown:
 		return f, nil
-	case f != nil || a.tornDown(id):
+	case f != nil || fw.tornDown(id):
 		return nil, errTornDown(id)
 	default:
 		return nil, status.Errorf(codes.NotFound, "there is no framework %q; register it first (taskctl framework add)", id)
 	}
 }
 
-// isFrameworkUnit needs a.mu.
-func (a *Agent) isFrameworkUnit(id runtime.ID) bool {
-	for _, f := range a.frameworks {
+// hasUnit reports whether id is the unit of a framework. The caller must hold mu.
+func (fw *Frameworks) hasUnit(id runtime.ID) bool {
+	for _, f := range fw.byID {
 		if f.unit == id {
 			return true
 		}
@@ -78,42 +91,61 @@ func (a *Agent) isFrameworkUnit(id runtime.ID) bool {
 	return false
 }
 
-// ownerOf finds a recovered task's framework. It needs a.mu.
-func (a *Agent) ownerOf(t *model.Task) *framework {
+// ownerOf finds a recovered task's framework. The caller must hold mu.
+func (fw *Frameworks) ownerOf(t *model.Task) *framework {
 	if t.Framework == model.CRIFramework {
-		return a.cri
+		return fw.cri
 	}
-	f := a.frameworks[t.Framework]
+	f := fw.byID[t.Framework]
 	if f == nil {
 		f = newFramework(model.Framework{Spec: &pb.FrameworkSpec{Id: t.Framework}})
-		// Teardown settles every task before the framework goes.
+		// A teardown settles every task before the framework goes. So a settled task
+		// may well have outlived its framework, but any other has lost it to damage.
 		if !t.Settled() {
 			slog.Warn("a framework's record is lost; it has no capabilities until it registers again", "framework", t.Framework)
-			f.placeholder, a.frameworks[t.Framework] = true, f
+			f.placeholder = true
+			fw.byID[t.Framework] = f
 		}
 	}
 	return f
 }
 
-// Frameworks lists the frameworks by ID.
-func (a *Agent) Frameworks() []*pb.Framework {
-	a.mu.Lock()
-	defer a.mu.Unlock()
+// disown takes a task that needs nothing more off its framework's list, which may
+// let a teardown finish. The caller must hold mu.
+func (fw *Frameworks) disown(t *task) {
+	delete(t.owner.tasks, t)
+	fw.advanceTeardown(t.owner)
+}
+
+// List returns the frameworks in the order of their IDs.
+func (fw *Frameworks) List() []*pb.Framework {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
 	var views []*pb.Framework
-	for _, f := range a.frameworks {
+	for _, f := range fw.byID {
 		views = append(views, f.view())
 	}
 	slices.SortFunc(views, func(a, b *pb.Framework) int { return cmp.Compare(a.GetSpec().GetId(), b.GetSpec().GetId()) })
 	return views
 }
 
+// Spec is nil if there is no such framework. It must not be changed.
+func (fw *Frameworks) Spec(id string) *pb.FrameworkSpec {
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	if f := fw.byID[id]; f != nil {
+		return f.Spec
+	}
+	return nil
+}
+
 // Register adds a framework, or updates the one with its ID.
-func (a *Agent) Register(spec *pb.FrameworkSpec, reuseID bool) (*pb.Framework, error) {
-	return a.putFramework(spec, func() (*pb.FrameworkSpec, error) {
-		switch f := a.frameworks[spec.GetId()]; {
-		case f != nil && f.TearingDown, f == nil && !reuseID && a.tornDown(spec.GetId()):
+func (fw *Frameworks) Register(spec *pb.FrameworkSpec, reuseID bool) (*pb.Framework, error) {
+	return fw.put(spec, func() (*pb.FrameworkSpec, error) {
+		switch f := fw.byID[spec.GetId()]; {
+		case f != nil && f.TearingDown, f == nil && !reuseID && fw.tornDown(spec.GetId()):
 			return nil, errTornDown(spec.GetId())
-		case f == nil && len(a.frameworks) >= model.MaxFrameworks:
+		case f == nil && len(fw.byID) >= model.MaxFrameworks:
 			return nil, status.Errorf(codes.ResourceExhausted, "the node has its limit of %d frameworks; tear some down", model.MaxFrameworks)
 		case f == nil || f.placeholder:
 			return spec, nil
@@ -124,10 +156,10 @@ func (a *Agent) Register(spec *pb.FrameworkSpec, reuseID bool) (*pb.Framework, e
 	})
 }
 
-// UpdateFramework replaces the spec of a framework that exists.
-func (a *Agent) UpdateFramework(spec *pb.FrameworkSpec) (*pb.Framework, error) {
-	return a.putFramework(spec, func() (*pb.FrameworkSpec, error) {
-		f, err := a.activeFramework(spec.GetId())
+// Update replaces the spec of a framework that exists.
+func (fw *Frameworks) Update(spec *pb.FrameworkSpec) (*pb.Framework, error) {
+	return fw.put(spec, func() (*pb.FrameworkSpec, error) {
+		f, err := fw.active(spec.GetId())
 		if err == nil && !f.placeholder {
 			err = f.CheckUpdate(spec)
 		}
@@ -135,54 +167,55 @@ func (a *Agent) UpdateFramework(spec *pb.FrameworkSpec) (*pb.Framework, error) {
 	})
 }
 
-// putFramework stores the spec that decide, called under a.mu, makes of given.
-func (a *Agent) putFramework(given *pb.FrameworkSpec, decide func() (*pb.FrameworkSpec, error)) (*pb.Framework, error) {
+// put validates the given spec, and stores the one that decide, called under mu, makes of it.
+func (fw *Frameworks) put(given *pb.FrameworkSpec, decide func() (*pb.FrameworkSpec, error)) (*pb.Framework, error) {
 	if err := model.CheckFramework(given); err != nil {
 		return nil, err
 	}
-	a.administering.Lock()
-	defer a.administering.Unlock()
-	a.mu.Lock()
+	fw.adminMu.Lock()
+	defer fw.adminMu.Unlock()
+	fw.mu.Lock()
 	spec, err := decide()
-	a.mu.Unlock()
+	fw.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
 	next := model.Framework{Spec: spec}
-	if err := a.saveFramework(a.ctx, next); err != nil {
+	if err := fw.save(fw.ctx, next); err != nil {
 		return nil, unavailable("write the framework's record", err)
 	}
 
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	f := a.frameworks[next.ID()]
+	fw.mu.Lock()
+	defer fw.mu.Unlock()
+	f := fw.byID[next.ID()]
 	if f == nil {
 		f = newFramework(next)
-		a.frameworks[next.ID()] = f
+		fw.byID[next.ID()] = f
 	}
-	f.Framework, f.placeholder = next, false
-	a.armFailover(f, firstSubscribePatience)
-	for t := range f.tasks { // what waits is now delivered in the new terms
-		a.publish(t, t.Step())
+	f.Framework = next
+	f.placeholder = false
+	fw.armFailover(f, firstSubscribeTimeout)
+	for t := range f.tasks { // Updates that wait are now sent as the new capabilities have them.
+		fw.table.publish(t, t.Step())
 	}
 	return f.view(), nil
 }
 
-func (a *Agent) frameworkFile(unit runtime.ID) string {
-	return filepath.Join(a.config.DataDir, "frameworks", string(unit)+".json")
+func (fw *Frameworks) file(unit runtime.ID) string {
+	return filepath.Join(fw.config.DataDir, "frameworks", string(unit)+".json")
 }
 
-// saveFramework writes the record and, for what must outlive a reboot, a file.
-func (a *Agent) saveFramework(ctx context.Context, f model.Framework) error {
+// save writes the record and, for what must outlive a reboot, a file.
+func (fw *Frameworks) save(ctx context.Context, f model.Framework) error {
 	unit := model.FrameworkUnit(f.ID())
 	text, err := f.Encode()
 	if err == nil {
-		err = a.putGroup(ctx, runtime.Definition{ID: unit, Kind: runtime.KindFramework, Notes: text})
+		err = fw.putRecord(ctx, runtime.Definition{ID: unit, Kind: runtime.KindFramework, Notes: text})
 	}
 	if err != nil {
 		return err
 	}
-	path := a.frameworkFile(unit)
+	path := fw.file(unit)
 	if !f.Permanent() {
 		err = os.Remove(path)
 	} else if saved, _ := os.ReadFile(path); !slices.Equal(saved, text) {
@@ -194,15 +227,15 @@ func (a *Agent) saveFramework(ctx context.Context, f model.Framework) error {
 	return nil
 }
 
-// recoverFrameworks prefers a record to a file, and restores each from the other.
-func (a *Agent) recoverFrameworks(ctx context.Context, units []runtime.Unit) {
+// restore prefers a record to a file, and restores each from the other.
+func (fw *Frameworks) restore(ctx context.Context, units []runtime.Unit) {
 	take := func(source string, text []byte) {
 		f, err := model.DecodeFramework(text)
 		if err != nil {
 			slog.Warn("a framework's record is damaged", "source", source, "error", err)
-		} else if a.frameworks[f.ID()] == nil {
-			a.frameworks[f.ID()] = newFramework(f)
-			if err := a.saveFramework(ctx, f); err != nil {
+		} else if fw.byID[f.ID()] == nil {
+			fw.byID[f.ID()] = newFramework(f)
+			if err := fw.save(ctx, f); err != nil {
 				slog.Warn("cannot write a framework's record", "framework", f.ID(), "error", err)
 			}
 		}
@@ -212,7 +245,7 @@ func (a *Agent) recoverFrameworks(ctx context.Context, units []runtime.Unit) {
 			take(string(unit.ID), unit.Notes)
 		}
 	}
-	dir := filepath.Dir(a.frameworkFile(""))
+	dir := filepath.Dir(fw.file(""))
 	files, _ := fs.Glob(os.DirFS(dir), "[0-9a-f]*.json")
 	for _, file := range files {
 		text, _ := os.ReadFile(filepath.Join(dir, file))

@@ -3,7 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
-	"slices"
+	"time"
 
 	"github.com/docker/go-units"
 	"google.golang.org/grpc/codes"
@@ -11,64 +11,55 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
+	"tasklet/server/agent/datadisk"
 	"tasklet/server/model"
-	"tasklet/server/resources"
 )
 
-// UpdateResources puts the new allotment on record before the OS has it, so the
-// next daemon completes an update that a crash interrupts.
-func (a *Agent) UpdateResources(req *pb.UpdateTaskResourcesRequest) (*pb.Task, error) {
-	t, err := a.findLive(req.GetTask())
+// resizer keeps the limits that the OS enforces in line with the tasks' records.
+// It works on a task only while it holds that task's resizeMu.
+type resizer struct {
+	*core
+	admission *admission
+	table     *taskTable
+	disk      *datadisk.Manager
+}
+
+// resizeTries take about five seconds, which a reload of systemd or a lack of descriptors does not outlast.
+const resizeTries = 9
+
+// errBusy has an action tried again, with nothing logged.
+var errBusy = errors.New("busy")
+
+// update puts the new allocation on record before the OS has it, so the next
+// daemon completes an update that a crash interrupts, or undoes it if the OS refuses.
+func (r *resizer) update(t *task, req *pb.UpdateTaskResourcesRequest) (*pb.Task, error) {
+	t.resizeMu.Lock()
+	defer t.resizeMu.Unlock()
+	old, next, err := r.admission.reserve(t, req)
 	if err != nil {
 		return nil, err
 	}
-	t.resizing.Lock()
-	defer t.resizing.Unlock()
-	old, next, err := a.reserve(t, req)
-	if err != nil {
-		return nil, err
-	}
-	defer a.unreserve(t)
-	ctx, cancel := context.WithTimeout(a.ctx, actionTimeout)
+	defer r.admission.unreserve(t)
+	ctx, cancel := context.WithTimeout(r.ctx, actionTimeout)
 	defer cancel()
-	if err := a.checkFits(ctx, t, old.Runtime(), next.Runtime()); err != nil {
+	if err := r.checkFits(ctx, t, old.Runtime(), next.Runtime()); err != nil {
 		return nil, err
 	}
-	if err := a.allot(ctx, t, next); err != nil {
-		_ = a.allot(a.ctx, t, old) // or else its worker does
+	if err := r.apply(ctx, t, func() model.Notes { return t.WithUpdate(next) }); err != nil {
+		// If the old limits cannot be enforced either, the task's worker tries again.
+		_ = r.apply(r.ctx, t, t.WithUpdateUndone)
 		return nil, sessionError(t, "update", err)
 	}
-	return a.view(t), nil
-}
-
-// reserve has the task hold both allotments until it is known which one stays.
-func (a *Agent) reserve(t *task, req *pb.UpdateTaskResourcesRequest) (old, next model.Allotment, err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	old = t.Allotment()
-	if next, err = t.Changed(req, t.owner.Framework); err != nil {
-		return old, next, err
-	}
-	more := next.Request.Minus(old.Request)
-	if err := a.node.Admit(nil, more, a.live.used()); err != nil {
-		return old, next, err
-	}
-	t.reserved, a.live.summed = resources.Sum(slices.Values([]resources.List{old.Request, more})), false
-	return old, next, nil
-}
-
-func (a *Agent) unreserve(t *task) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	t.reserved, a.live.summed = nil, false
+	return r.table.view(t), nil
 }
 
 // checkFits refuses a limit that would have the kernel kill the task.
-func (a *Agent) checkFits(ctx context.Context, t *task, old, next runtime.Limits) error {
+func (r *resizer) checkFits(ctx context.Context, t *task, old, next runtime.Limits) error {
 	if next.MemoryLimitBytes == 0 || old.MemoryLimitBytes != 0 && next.MemoryLimitBytes >= old.MemoryLimitBytes {
 		return nil
 	}
-	stats, err := a.rt.Stats(ctx, t.Unit)
+	stats, err := r.rt.Stats(ctx, t.Unit)
 	if err != nil {
 		return sessionError(t, "measure", err)
 	} else if stats.WorkingSetBytes > uint64(next.MemoryLimitBytes) {
@@ -78,43 +69,117 @@ func (a *Agent) checkFits(ctx context.Context, t *task, old, next runtime.Limits
 	return nil
 }
 
-// allot needs t.resizing.
-func (a *Agent) allot(ctx context.Context, t *task, allotment model.Allotment) error {
-	if err := a.note(t, func() model.Notes {
-		notes := t.Notes
-		notes.Allotment, t.Done.Resized = &allotment, false
-		return notes
+// apply records the allocation that decide returns, and then enforces it. The caller must hold t.resizeMu.
+func (r *resizer) apply(ctx context.Context, t *task, decide func() model.Notes) error {
+	if err := r.table.updateNotes(t, func() model.Notes {
+		t.Done.Resized = false
+		return decide()
 	}); err != nil {
 		return err
 	}
-	return a.enforce(ctx, t)
+	if err := r.enforce(ctx, t); err != nil {
+		return err
+	}
+	return r.table.updateNotes(t, t.WithUpdateTaken)
 }
 
-// enforce gives the OS the limits on record, unless it has them. It needs t.resizing.
-func (a *Agent) enforce(ctx context.Context, t *task) error {
-	a.mu.Lock()
-	limits, done := t.Allotment().Runtime(), t.Done.Resized
-	a.mu.Unlock()
+// enforce gives the OS the limits on record, unless it has them. The caller must hold t.resizeMu.
+func (r *resizer) enforce(ctx context.Context, t *task) error {
+	r.mu.Lock()
+	limits := t.Allocation().Runtime()
+	done := t.Done.Resized
+	r.mu.Unlock()
 	if done {
 		return nil
 	}
-	err := a.rt.Update(ctx, t.Unit, limits)
+	if err := r.disk.SetQuota(t.Unit); err != nil {
+		return err
+	}
+	err := r.rt.Update(ctx, t.Unit, limits)
 	if err == nil || errors.Is(err, runtime.ErrNotRunning) {
-		a.change(t, func() { t.Done.Resized = true })
+		r.table.change(t, func() { t.Done.Resized = true })
 	}
 	return err
 }
 
-func (a *Agent) resize(ctx context.Context, t *task) error {
-	if !t.resizing.TryLock() { // that update sees to it, and a kill must not wait for it
+// resize is the worker's way to enforce the limits on record.
+func (r *resizer) resize(ctx context.Context, t *task) error {
+	// An update that is under way enforces them itself. The worker must not wait
+	// for it, because it may have to kill the task meanwhile.
+	if !t.resizeMu.TryLock() {
 		return errBusy
 	}
-	defer t.resizing.Unlock()
-	if err := a.enforce(ctx, t); !errors.Is(err, runtime.ErrNotRunning) {
+	defer t.resizeMu.Unlock()
+	defer r.admission.unreserve(t) // That sums up again what the tasks hold.
+	err := r.enforce(ctx, t)
+	switch {
+	case err == nil, errors.Is(err, runtime.ErrNotRunning):
+		return r.table.updateNotes(t, t.WithUpdateTaken)
+	case t.worker.failures+1 < resizeTries, errors.Is(ctx.Err(), context.Canceled):
 		return err
 	}
+	t.log().Warn("giving up a change to a task's limits", "error", err)
+	return r.table.updateNotes(t, func() model.Notes {
+		// Limits that are gone back to are enforced in their turn.
+		t.Done.Resized = t.Notes.Previous == nil
+		return t.WithUpdateGivenUp(time.Now(), err, t.owner.Framework)
+	})
+}
+
+// fit gives an executor the limits that it and its tasks need now. While it uses more memory than
+// that it keeps the limit that it has, since its tasks' processes may take a while to exit.
+func (r *resizer) fit(ctx context.Context, t *task) error {
+	t.resizeMu.Lock()
+	defer t.resizeMu.Unlock()
+	r.mu.Lock()
+	limits := t.Allocation().Runtime()
+	t.Done.Limits = nil // A task that comes now must not be launched on the strength of the old ones.
+	r.mu.Unlock()
+	stats, err := r.rt.Stats(ctx, t.Unit)
+	switch {
+	case err != nil:
+	case limits.MemoryLimitBytes > 0 && stats.WorkingSetBytes > uint64(limits.MemoryLimitBytes):
+		limits.MemoryLimitBytes = int64(stats.WorkingSetBytes) // The limit in force is at least that.
+		r.table.change(t, func() { t.Done.Limits = &limits })
+		return errBusy
+	default:
+		err = errors.Join(r.disk.SetQuota(t.Unit), r.rt.Update(ctx, t.Unit, limits))
+	}
+	if err != nil && !errors.Is(err, runtime.ErrNotRunning) && !errors.Is(err, runtime.ErrNotFound) {
+		return err
+	}
+	r.table.change(t, func() { t.Done.Limits = &limits })
 	return nil
 }
 
-// errBusy has an action tried again, with nothing logged.
-var errBusy = errors.New("busy")
+// updateOOMScores looks at the tasks whose memory limit is above their request,
+// since their rank depends on what they use. On a full node each has its turn less often.
+func (r *resizer) updateOOMScores() {
+	const leastPause, pausePerTask = 500 * time.Millisecond, 40 * time.Millisecond
+	for pause := leastPause; wait.Sleep(r.ctx, pause); {
+		running := 0
+		tasks := r.table.running(func(t *task) bool {
+			running++
+			return t.Allocation().Runtime().MayExceedMemoryRequest()
+		})
+		for _, t := range tasks {
+			r.updateOOMScore(t)
+		}
+		pause = max(leastPause, time.Duration(len(tasks))*pausePerTask, time.Duration(running)*time.Millisecond)
+	}
+}
+
+func (r *resizer) updateOOMScore(t *task) {
+	// An update that is under way sets the score itself, and from newer limits than we would read.
+	if !t.resizeMu.TryLock() {
+		return
+	}
+	defer t.resizeMu.Unlock()
+	r.mu.Lock()
+	limits := t.Allocation().Runtime()
+	r.mu.Unlock()
+	err := r.rt.UpdateOOMScore(r.ctx, t.Unit, limits)
+	if err != nil && !errors.Is(err, runtime.ErrNotRunning) && !errors.Is(err, runtime.ErrNotFound) && r.ctx.Err() == nil {
+		t.log().Warn("cannot update a task's OOM score", "error", err)
+	}
+}

@@ -14,14 +14,28 @@ import (
 	"tasklet/server/model"
 )
 
-// execPatience is how long an exec may outlast its task.
-const execPatience = time.Second
+// Sessions runs commands in tasks, attaches to them, and reads their output.
+type Sessions struct {
+	*core
+	node  *nodeRecord
+	table *taskTable
+
+	// slots has an entry for each exec and attachment that is open.
+	slots  chan struct{}
+	typing typing
+}
+
+// execGracePeriod is how long an exec may outlast its task.
+const execGracePeriod = time.Second
+
+var errTooManySessions = status.Errorf(codes.ResourceExhausted, "the node has its limit of %d execs and attachments; close some", model.MaxSessions)
 
 func errNotRunning(id string) error {
 	return status.Errorf(codes.FailedPrecondition, "the task %q is not running", id)
 }
 
-// sessionError is never UNAVAILABLE, which clients take as leave to call again.
+// sessionError gives a runtime's error its code. That is never UNAVAILABLE, which
+// clients take as leave to call again, and so to run a command twice.
 func sessionError(t *task, doing string, err error) error {
 	_, isStatus := status.FromError(err)
 	switch {
@@ -36,96 +50,78 @@ func sessionError(t *task, doing string, err error) error {
 	}
 }
 
-// findLive finds a task that is on record and has not ended.
-func (a *Agent) findLive(ref *pb.TaskRef) (*task, error) {
-	t, view, err := a.find(ref)
-	if err == nil && (t == nil || view.GetFinishTime() != nil) {
-		err = errNotRunning(ref.GetTaskId())
-	}
-	return t, err
-}
-
-// Signal notes the signal first, so that a death by it is not taken for a stranger's doing.
-func (a *Agent) Signal(ctx context.Context, req *pb.SignalTaskRequest) error {
-	t, err := a.findLive(req.GetTask())
-	if err != nil {
-		return err
-	}
-	name, err := a.rt.SignalName(req.GetSignal())
-	if err == nil {
-		err = a.note(t, func() model.Notes {
-			notes := t.Notes
-			if t.Phase() == runtime.Running {
-				notes.Signalled = name
-			}
-			return notes
-		})
-	}
-	if err == nil {
-		err = a.rt.Signal(ctx, t.Unit, name, req.GetAll())
-	}
-	return sessionError(t, "signal", err)
-}
-
-// beginSession gives a context that also ends with the agent.
-func (a *Agent) beginSession(ctx context.Context) (_ context.Context, end func(), err error) {
+// begin takes a slot, and returns a context that also ends with the agent.
+func (s *Sessions) begin(ctx context.Context) (_ context.Context, end func(), err error) {
 	select {
-	case a.sessions <- struct{}{}:
+	case s.slots <- struct{}{}:
 	default:
-		return nil, nil, status.Errorf(codes.ResourceExhausted, "the node has its limit of %d execs and attachments; close some", model.MaxSessions)
+		return nil, nil, errTooManySessions
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	unhook := context.AfterFunc(a.ctx, func() { cancel(errClosing) })
+	unhook := context.AfterFunc(s.ctx, func() { cancel(errClosing) })
 	return ctx, func() {
 		unhook()
 		cancel(nil)
-		<-a.sessions
+		<-s.slots
 	}, nil
 }
 
 // Exec runs a command in a task, and returns its exit code.
-func (a *Agent) Exec(ctx context.Context, start *pb.ExecStart, streams runtime.Streams) (int, error) {
-	if err := model.CheckVisit("exec", start.GetCommand()); err != nil {
-		return 0, err
-	}
-	t, err := a.findLive(start.GetTask())
+func (s *Sessions) Exec(ctx context.Context, start *pb.ExecStart, streams runtime.Streams) (int, error) {
+	t, err := s.execTarget(start)
 	if err != nil {
 		return 0, err
-	} else if t.Unreadable() {
-		return 0, status.Errorf(codes.FailedPrecondition, "the record of the task %q is damaged, so its user is not known", t.Spec.GetId())
 	}
-	ctx, end, err := a.beginSession(ctx)
+	ctx, end, err := s.begin(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer end()
-	if err := a.await(ctx, t.started); err != nil {
+	if err := s.await(ctx, t.started); err != nil {
 		return 0, err
-	}
-	var launch runtime.Launch
-	if t.owner != a.cri {
-		launch = a.launchOf(t)
 	}
 	running, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
-		// Without a workload nothing else would end it. With one, this leaves time for its own status.
-		if a.await(running, t.ended) == nil && wait.Sleep(running, execPatience) {
+		// Where tasks have no workload, nothing else would end the command with its task.
+		// Where they have one, the pause leaves time for the command's own status to arrive.
+		if s.await(running, t.ended) == nil && wait.Sleep(running, execGracePeriod) {
 			cancel()
 		}
 	}()
-	code, err := a.rt.Exec(running, t.Unit, model.WithCommand(launch, start.GetCommand()), streams)
+	code, err := s.rt.Exec(running, t.Unit, s.execLaunch(t, start), streams)
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return 0, ended(ctx)
+		return 0, contextError(ctx)
 	case err != nil && running.Err() != nil:
 		return 0, errNotRunning(t.Spec.GetId())
 	}
 	return code, sessionError(t, "exec in", err)
 }
 
-// ended says why a session's context has.
-func ended(ctx context.Context) error {
+// execTarget validates an exec, and finds its task.
+func (s *Sessions) execTarget(start *pb.ExecStart) (*task, error) {
+	if err := model.CheckExecCommand("exec", start.GetCommand()); err != nil {
+		return nil, err
+	}
+	t, err := s.table.findLive(start.GetTask())
+	if err == nil && t.Unreadable() {
+		err = status.Errorf(codes.FailedPrecondition, "the record of the task %q is damaged, so its user is not known", t.Spec.GetId())
+	}
+	return t, err
+}
+
+// execLaunch is for a task that has started.
+func (s *Sessions) execLaunch(t *task, start *pb.ExecStart) runtime.Launch {
+	var launch runtime.Launch
+	if !t.isCRI() {
+		launch = s.node.launchOf(t)
+	}
+	return model.WithCommand(launch, start.GetCommand())
+}
+
+// contextError says why a session's context has ended.
+func contextError(ctx context.Context) error {
 	if cause := context.Cause(ctx); status.Code(cause) != codes.Unknown {
 		return cause
 	}

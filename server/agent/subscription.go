@@ -20,14 +20,17 @@ const (
 )
 
 // Subscription is one reader of a framework's updates. It queues tasks, each at
-// most once, and derives an update only when the reader is ready for it.
-// Agent.mu guards it.
+// most once, and derives an update only when the reader is ready for it. It is
+// guarded by mu, since a task is queued in the same step as it changes.
 type Subscription struct {
-	agent    *Agent
-	owner    *framework
+	updates *Updates
+	owner   *framework
+	// watching is true of one that is not the framework's scheduler, and only looks on.
+	watching bool
 	wake     chan struct{}
 	queue    []*task
 	tracked  map[*task]*delivery
+	messages messageQueue
 	lastScan time.Time
 	err      error
 }
@@ -42,35 +45,61 @@ type delivery struct {
 }
 
 // Subscribe begins with every update that is not acknowledged.
-func (a *Agent) Subscribe(frameworkID string) (*Subscription, error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	f, err := a.activeFramework(orDefault(frameworkID))
+func (u *Updates) Subscribe(req *pb.SubscribeRequest) (*Subscription, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	f, err := u.frameworks.active(orDefault(req.GetFrameworkId()))
 	if err != nil {
 		return nil, err
 	}
-	if len(f.subscribers) >= model.MaxSubscribers {
-		return nil, status.Errorf(codes.ResourceExhausted, "the framework %q has its limit of %d subscribers; close one", f.ID(), model.MaxSubscribers)
+	s := &Subscription{updates: u, owner: f, watching: req.GetWatch(), wake: make(chan struct{}, 1), tracked: map[*task]*delivery{}}
+	kind := "subscribers"
+	count := f.schedulers()
+	if s.watching {
+		kind = "watchers"
+		count = len(f.subscribers) - f.schedulers()
 	}
-	s := &Subscription{agent: a, owner: f, wake: make(chan struct{}, 1), tracked: map[*task]*delivery{}}
+	if count >= model.MaxSubscribers {
+		return nil, status.Errorf(codes.ResourceExhausted, "the framework %q has its limit of %d %s; close one", f.ID(), model.MaxSubscribers, kind)
+	}
 	f.subscribers[s] = true
-	a.armFailover(f, 0)
+	if !s.watching {
+		u.frameworks.armFailover(f, 0)
+	}
 	for t := range f.tasks {
-		s.enqueue(t, t.Step())
+		since := t.Step()
+		if s.watching && f.Acknowledges() {
+			since = t.Notes.Acked
+		}
+		s.enqueue(t, since)
 	}
 	return s, nil
 }
 
-// Close ends the subscription. The last to end starts the failover timeout.
+// schedulers counts the subscriptions that do more than watch. The caller must hold mu.
+func (f *framework) schedulers() (count int) {
+	for s := range f.subscribers {
+		if !s.watching {
+			count++
+		}
+	}
+	return count
+}
+
+// Close ends the subscription. The last scheduler's to end starts the failover timeout.
 func (s *Subscription) Close() {
-	s.agent.mu.Lock()
-	defer s.agent.mu.Unlock()
+	s.updates.mu.Lock()
+	defer s.updates.mu.Unlock()
 	delete(s.owner.subscribers, s)
-	s.agent.armFailover(s.owner, 0)
+	if !s.watching {
+		s.updates.frameworks.armFailover(s.owner, 0)
+	}
 }
 
 func (s *Subscription) end(err error) {
-	s.err, s.queue, s.tracked = err, nil, nil
+	s.err = err
+	s.queue = nil
+	s.tracked = nil
 	wait.Signal(s.wake)
 }
 
@@ -85,7 +114,8 @@ func (s *Subscription) enqueue(t *task, since model.Step) {
 		s.tracked[t] = d
 	}
 	if !d.queued {
-		d.queued, s.queue = true, append(s.queue, t)
+		d.queued = true
+		s.queue = append(s.queue, t)
 		wait.Signal(s.wake)
 	}
 	if len(s.queue) > maxBacklog {
@@ -93,21 +123,27 @@ func (s *Subscription) enqueue(t *task, since model.Step) {
 	}
 }
 
-// Next waits for an update to send.
-func (s *Subscription) Next(ctx context.Context) (*pb.Update, error) {
+// Next waits for an update or a message to send.
+func (s *Subscription) Next(ctx context.Context) (*pb.SubscribeResponse, error) {
 	for {
-		s.agent.mu.Lock()
-		update := s.pop(time.Now())
-		err, inFlight := s.err, len(s.tracked) > 0
-		s.agent.mu.Unlock()
-		if update != nil || err != nil {
-			return update, err
+		var event *pb.SubscribeResponse
+		s.updates.mu.Lock()
+		if update := s.pop(time.Now()); update != nil {
+			event = &pb.SubscribeResponse{Event: &pb.SubscribeResponse_Update{Update: update}}
+		} else if message := s.messages.pop(); message != nil {
+			event = &pb.SubscribeResponse{Event: &pb.SubscribeResponse_Message{Message: message}}
+		}
+		err := s.err
+		inFlight := len(s.tracked) > 0
+		s.updates.mu.Unlock()
+		if event != nil || err != nil {
+			return event, err
 		}
 		var scan *time.Timer
 		if inFlight {
 			scan = time.AfterFunc(resendScan, func() { wait.Signal(s.wake) })
 		}
-		err = s.agent.await(ctx, s.wake)
+		err = s.updates.await(ctx, s.wake)
 		if scan != nil {
 			scan.Stop()
 		}
@@ -117,6 +153,7 @@ func (s *Subscription) Next(ctx context.Context) (*pb.Update, error) {
 	}
 }
 
+// pop returns the next update that is due, or nil.
 func (s *Subscription) pop(now time.Time) *pb.Update {
 	if now.Sub(s.lastScan) >= resendScan {
 		s.lastScan = now
@@ -128,7 +165,8 @@ func (s *Subscription) pop(now time.Time) *pb.Update {
 	}
 	for len(s.queue) > 0 {
 		t := s.queue[0]
-		s.queue[0], s.queue = nil, s.queue[1:]
+		s.queue[0] = nil
+		s.queue = s.queue[1:]
 		if update := s.deliver(t, now); update != nil {
 			return update
 		}
@@ -138,10 +176,12 @@ func (s *Subscription) pop(now time.Time) *pb.Update {
 
 // deliver returns what is to be sent of a task now, if anything.
 func (s *Subscription) deliver(t *task, now time.Time) *pb.Update {
-	d, f := s.tracked[t], s.owner.Framework
+	d := s.tracked[t]
+	f := s.owner.Framework
 	d.queued = false
+	sendsOnce := s.watching || !f.Acknowledges()
 	step, ok := t.Head(f)
-	if !f.Acknowledges() {
+	if sendsOnce {
 		step, ok = t.StepAfter(d.step, f)
 	}
 	if !ok {
@@ -156,7 +196,7 @@ func (s *Subscription) deliver(t *task, now time.Time) *pb.Update {
 	}
 	d.pause = model.ResendAfter(d.pause)
 	d.due = now.Add(d.pause)
-	if !f.Acknowledges() {
+	if sendsOnce {
 		s.enqueue(t, step)
 	}
 	return update

@@ -1,181 +1,157 @@
 package agent
 
 import (
-	"context"
-	"errors"
-	"reflect"
+	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/runtime/logs"
+	"tasklet/server/agent/datadisk"
 	"tasklet/server/history"
 	"tasklet/server/model"
 	"tasklet/server/resources"
 )
 
-// task is a model.Task at work. Agent.mu guards it; Unit and Accepted never change.
+// task is a model.Task, and so one attempt, at work. The lock mu guards its fields unless their comments
+// say otherwise. Unit and Accepted never change, and may be read without it.
 type task struct {
 	model.Task
+
+	// These are set before the task is in the table, and never change.
 	key   history.Key
 	owner *framework
-	// group is nil for a task by itself. Like key and owner, it never changes.
-	group *group
+	// pod is the task's group or CRI pod. It is nil for a task by itself.
+	pod *pod
+	// container is nil unless the task was made through CRI.
+	container *container
 
-	// changing orders the changes to one task, each of which is written to the
-	// record before it is shown. It is taken before Agent.mu.
-	changing sync.Mutex
-	// started is closed when the task has left TASK_STAGING, and gone when it has no record.
+	// recordMu orders the changes to the task's record. Each is written before it
+	// is shown, so no client sees a state that a crash could take back.
+	recordMu sync.Mutex
+	// started is closed when the task has left TASK_STAGING, ended when it has
+	// an outcome, and gone when it has no record.
 	started, ended, gone chan struct{}
-	// refusal is why the record could not be made. It is set before they close.
-	refusal error
+	// createErr is why the record could not be made. It is set before those close.
+	createErr error
+	// over is shared by all attempts of a task, and is closed when the last has ended.
+	over chan struct{}
+	// previous is the attempt before this one, while that has a record, and next the one after it.
+	previous, next *task
+	// paused is true from addPaused until its record has been written.
+	paused bool
+	// removed is true once the task has left the table.
+	removed bool
 
-	working, doubted, dropped bool
-	failures                  int
-	timer                     *time.Timer
-	// foundEnded belongs to the task's worker.
-	foundEnded bool
-	// interrupt cancels a start or a resize that is under way.
-	interrupt  context.CancelFunc
-	stopChecks context.CancelFunc
-	stage      runtime.Stage
-	stageAt    time.Time
-	diskBytes  int64
+	worker workerState
+	// stage is the part of the launch that is under way, since stageAt.
+	stage   runtime.Stage
+	stageAt time.Time
 
-	// resizing orders the updates of its resources. It is taken before changing.
-	resizing sync.Mutex
-	// reserved is what it holds during such an update.
+	// resizeMu orders the updates of the task's resources.
+	resizeMu sync.Mutex
+	// reserved is what the task holds during such an update, and otherwise nil.
 	reserved resources.List
-	// marked is markOutput's alone.
+
+	// diskMeter needs no lock.
+	diskMeter datadisk.Meter
+	// marked is used only by Sessions.markOutput, without a lock.
 	marked logs.Sizes
 }
 
-// holds is what the task has of the node. It needs a.mu.
-func (t *task) holds() resources.List {
-	if t.reserved != nil {
-		return t.reserved
+func newTask(m model.Task, owner *framework) *task {
+	return &task{
+		Task:    m,
+		key:     history.KeyOf(m.Framework, m.Spec.GetId()),
+		owner:   owner,
+		started: make(chan struct{}),
+		ended:   make(chan struct{}),
+		gone:    make(chan struct{}),
+		over:    make(chan struct{}),
 	}
-	return t.Allotment().Request
 }
 
-// add needs a.mu.
-func (a *Agent) add(m model.Task, owner *framework) *task {
-	t := &task{
-		Task: m, key: history.KeyOf(m.Framework, m.Spec.GetId()), owner: owner,
-		started: make(chan struct{}), ended: make(chan struct{}), gone: make(chan struct{}),
+func (t *task) isCRI() bool { return t.Framework == model.CRIFramework }
+
+// inGroup reports whether t.pod is a task group.
+func (t *task) inGroup() bool { return t.Group != nil }
+
+// groupIsLive reports whether the task is in a group of which any member has not
+// ended. The caller must hold mu.
+func (t *task) groupIsLive() bool { return t.inGroup() && t.pod.live() }
+
+// networkOwner is the unit whose network has the task's published ports.
+func (t *task) networkOwner() runtime.ID {
+	if t.inGroup() {
+		return t.Group.ID
 	}
-	a.units[t.Unit], owner.tasks[t] = t, true
-	a.live.add(t)
-	a.join(t)
-	if old := a.latest[t.key]; old == nil || old.Settled() && (!t.Settled() || t.At.After(old.At)) {
-		a.latest[t.key] = t
+	return t.Unit
+}
+
+// interrupt cancels a start or a resize that is under way, so that the task's
+// worker turns to a kill at once. The caller must hold mu.
+func (t *task) interrupt() {
+	if t.worker.cancelAction != nil {
+		t.worker.cancelAction()
 	}
-	if t.Token != "" {
-		a.tokens[tokenKey{t.Framework, t.Token}] = t
+}
+
+// holds is what the task has of the node. The caller must hold mu.
+func (t *task) holds() resources.List {
+	held := t.needs()
+	// An update that may yet be undone frees nothing.
+	if previous := t.Notes.Previous; previous != nil && t.next == nil {
+		return resources.Sum(slices.Values([]resources.List{held, previous.Request.Minus(held)}))
 	}
-	a.publish(t, model.StepStaging)
+	return held
+}
+
+func (t *task) needs() resources.List {
+	switch {
+	case t.Queued():
+		return nil
+	case t.reserved != nil:
+		return t.reserved
+	case t.next != nil:
+		// The two never run together, so what both need is counted once.
+		return t.Needs().Minus(t.next.Needs())
+	default:
+		return t.Needs()
+	}
+}
+
+// latest is the task's current attempt. The caller must hold mu.
+func (t *task) latest() *task {
+	for t.next != nil {
+		t = t.next
+	}
 	return t
 }
 
-// drop needs a.mu.
-func (a *Agent) drop(t *task) {
-	if t.dropped = true; t.timer != nil {
-		t.timer.Stop() // only to let go of the task
-	}
-	delete(a.units, t.Unit)
-	a.live.remove(t)
-	if a.latest[t.key] == t {
-		delete(a.latest, t.key)
-	}
-	if key := (tokenKey{t.Framework, t.Token}); a.tokens[key] == t {
-		delete(a.tokens, key)
-	}
-	a.leave(t)
-	a.tendChecks(t)
-	a.disown(t)
-	a.tellWatcher(t)
-	close(t.gone)
+var stages = map[runtime.Stage]pb.LaunchStage{
+	runtime.StageImage:    pb.LaunchStage_LAUNCH_STAGE_IMAGE,
+	runtime.StageNetwork:  pb.LaunchStage_LAUNCH_STAGE_NETWORK,
+	runtime.StageSandbox:  pb.LaunchStage_LAUNCH_STAGE_SANDBOX,
+	runtime.StageFetch:    pb.LaunchStage_LAUNCH_STAGE_FETCH,
+	runtime.StageWorkload: pb.LaunchStage_LAUNCH_STAGE_WORKLOAD,
+	runtime.StageProcess:  pb.LaunchStage_LAUNCH_STAGE_PROCESS,
 }
 
-// disown needs a.mu.
-func (a *Agent) disown(t *task) {
-	delete(t.owner.tasks, t)
-	a.advanceTeardown(t.owner)
+// view is the task as the API shows it. The caller must hold mu.
+func (t *task) view() *pb.Task {
+	view := t.View()
+	if t.stage != "" && t.Step().Staging() {
+		view.Stage = stages[t.stage]
+		view.StageTime = timestamppb.New(t.stageAt)
+	}
+	return view
 }
 
-// publish tells those who wait that a task has changed. It needs a.mu.
-func (a *Agent) publish(t *task, before model.Step) {
-	a.tellWatcher(t)
-	if before == model.StepStaging && t.Step() != before {
-		close(t.started)
-	}
-	if before != model.StepEnded && t.Ended() {
-		close(t.ended)
-		a.live.remove(t)
-		a.tellGroup(t)
-	}
-	a.tendChecks(t)
-	for s := range t.owner.subscribers {
-		s.enqueue(t, before)
-	}
-}
-
-// change applies edit to a task in memory.
-func (a *Agent) change(t *task, edit func()) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	before := t.Step()
-	edit()
-	a.publish(t, before)
-	a.wake(t)
-}
-
-// note replaces a task's notes with what decide, called under a.mu, returns.
-func (a *Agent) note(t *task, decide func() model.Notes) error {
-	t.changing.Lock()
-	defer t.changing.Unlock()
-	a.mu.Lock()
-	notes := decide()
-	same := reflect.DeepEqual(notes, t.Notes) || t.dropped
-	a.mu.Unlock()
-	if same {
-		return nil
-	}
-	text, err := notes.Encode()
-	if err == nil {
-		err = a.rt.SetNotes(a.ctx, t.Unit, text)
-	}
-	// A task that has lost its record and its processes must still come to its end.
-	if err != nil && !errors.Is(err, runtime.ErrNotFound) {
-		return unavailable("write the task's record", err)
-	}
-	a.change(t, func() {
-		if t.Notes = notes; notes.Kill.Wanted() && t.interrupt != nil {
-			t.interrupt()
-		}
-	})
-	return nil
-}
-
-// inspect brings a task up to date with its unit.
-func (a *Agent) inspect(ctx context.Context, t *task) error {
-	unit, err := a.rt.Inspect(ctx, t.Unit)
-	if errors.Is(err, runtime.ErrNotFound) || err == nil && unit.Incomplete {
-		unit.Outcome, unit.Damage = &runtime.Outcome{FinishedAt: time.Now()}, "the record is missing"
-	} else if err != nil {
-		return err
-	}
-	// A kill that is being written must be seen together with the outcome, or
-	// the next daemon would give another cause of death.
-	t.changing.Lock()
-	defer t.changing.Unlock()
-	wasLive, wasStaging := !t.Ended(), t.StartedAt.IsZero()
-	a.change(t, func() { t.Observe(unit) })
-	if wasStaging && !t.StartedAt.IsZero() {
-		t.log().Info("task started", "pid", t.PID)
-	}
-	if wasLive && t.Ended() {
-		a.reportEnd(t)
-	}
-	return nil
+// log names the unit too, which is all that the runtime and the keeper know a task by.
+func (t *task) log() *slog.Logger {
+	return slog.With("framework", t.Framework, "task", t.Spec.GetId(), "unit", t.Unit)
 }

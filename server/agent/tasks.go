@@ -3,8 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
 	"maps"
 	"slices"
@@ -13,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "tasklet/api/tasklet/v1"
@@ -21,98 +20,106 @@ import (
 	"tasklet/server/model"
 )
 
+// Tasks is the calls of the Task API that launch, change and show tasks. Its
+// state is the taskTable's.
+type Tasks struct {
+	*core
+	admission *admission
+	resizer   *resizer
+	table     *taskTable
+	workers   *workers
+}
+
 func orDefault(frameworkID string) string { return cmp.Or(frameworkID, model.DefaultFramework) }
 
-func (a *Agent) view(t *task) *pb.Task {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return t.view()
-}
-
-// view needs a.mu.
-func (t *task) view() *pb.Task {
-	view := t.View()
-	if t.stage != "" && t.Step() == model.StepStaging {
-		view.Stage, view.StageTime = stages[t.stage], timestamppb.New(t.stageAt)
-	}
-	return view
-}
-
-// detail is view with the timeline.
-func (a *Agent) detail(t *task) *pb.Task {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	view := t.view()
-	view.Timeline = t.Timeline()
-	return view
-}
-
-// find returns a task's view, and the task too unless only history has it.
-func (a *Agent) find(ref *pb.TaskRef) (*task, *pb.Task, error) {
-	frameworkID := orDefault(ref.GetFrameworkId())
-	if err := cmp.Or(model.CheckID("framework", frameworkID), model.CheckID("task", ref.GetTaskId())); err != nil {
-		return nil, nil, err
-	}
-	key := history.KeyOf(frameworkID, ref.GetTaskId())
-	a.mu.Lock()
-	t := a.latest[key]
-	if ref.GetIncarnation() != "" {
-		t = a.units[runtime.ID(ref.GetIncarnation())]
-	}
-	a.mu.Unlock()
-	if t != nil && t.key == key {
-		return t, a.view(t), nil
-	}
-	view, err := a.history.Get(key)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil, status.Errorf(codes.NotFound, "the framework %q has no task %q", frameworkID, ref.GetTaskId())
-	case err != nil:
-		return nil, nil, status.Errorf(codes.DataLoss, "the task %q has ended, but its result cannot be read: %v", ref.GetTaskId(), err)
-	case ref.GetIncarnation() != "" && ref.GetIncarnation() != view.GetIncarnation():
-		return nil, nil, status.Errorf(codes.NotFound, "the task %q has no incarnation %.80q on record", ref.GetTaskId(), ref.GetIncarnation())
-	}
-	return nil, view, nil
-}
-
 // Get returns a task, live or ended.
-func (a *Agent) Get(ref *pb.TaskRef) (*pb.Task, error) {
-	t, view, err := a.find(ref)
+func (ts *Tasks) Get(ref *pb.TaskRef) (*pb.Task, error) {
+	t, view, err := ts.table.find(ref)
 	if t != nil {
-		view = a.detail(t)
+		view = ts.table.detail(t)
 	}
 	return view, err
 }
 
 // Wait returns a task once it has ended.
-func (a *Agent) Wait(ctx context.Context, ref *pb.TaskRef) (*pb.Task, error) {
-	t, view, err := a.find(ref)
+func (ts *Tasks) Wait(ctx context.Context, ref *pb.TaskRef) (*pb.Task, error) {
+	t, view, err := ts.table.find(ref)
 	if t == nil {
 		return view, err
 	}
-	if err := a.await(ctx, t.ended); err != nil {
+	if err := ts.await(ctx, t.over); err != nil {
 		return nil, err
 	}
-	return a.view(t), t.refusal
+	view = ts.table.detail(t)
+	view.Timeline = nil
+	return view, t.createErr
 }
 
 // Kill returns once the kill is on record.
-func (a *Agent) Kill(ref *pb.TaskRef, policy *pb.KillPolicy) (*pb.Task, error) {
+func (ts *Tasks) Kill(ref *pb.TaskRef, policy *pb.KillPolicy) (*pb.Task, error) {
 	if err := model.CheckKillPolicy(policy); err != nil {
 		return nil, err
 	}
-	t, view, err := a.find(ref)
+	t, view, err := ts.table.find(ref)
 	if t == nil {
 		return view, err
 	}
-	if err := a.note(t, func() model.Notes { return t.WithKill(time.Now(), policy, model.KillRequested, t.owner.Framework) }); err != nil {
+	// An earlier attempt may still be stopping, and its grace period is the task's.
+	ts.mu.Lock()
+	for t.previous != nil {
+		t = t.previous
+	}
+	ts.mu.Unlock()
+	// No attempt follows one that has this kill on record. So once an attempt has it
+	// and has no successor, the kill is final.
+	for next := t; next != nil; {
+		t = next
+		if err := ts.table.updateNotes(t, func() model.Notes { return t.WithKill(time.Now(), policy, model.KillRequested, t.owner.Framework) }); err != nil {
+			return nil, err
+		}
+		ts.mu.Lock()
+		next = t.next
+		ts.mu.Unlock()
+	}
+	if err := ts.table.saved.sync(t.key); err != nil {
+		return nil, unavailable("keep the task from coming back after a reboot", err)
+	}
+	return ts.table.view(t), nil
+}
+
+// Signal notes the signal before it sends it, so that a death by it is not taken for a stranger's doing.
+func (ts *Tasks) Signal(ctx context.Context, req *pb.SignalTaskRequest) error {
+	t, err := ts.table.findLive(req.GetTask())
+	if err != nil {
+		return err
+	}
+	name, err := ts.rt.SignalName(req.GetSignal())
+	if err == nil {
+		err = ts.table.updateNotes(t, func() model.Notes {
+			notes := t.Notes
+			if t.Phase() == runtime.Running {
+				notes.Signalled = name
+			}
+			return notes
+		})
+	}
+	if err == nil {
+		err = ts.rt.Signal(ctx, t.Unit, name, req.GetAll())
+	}
+	return sessionError(t, "signal", err)
+}
+
+// UpdateResources changes the requests and limits of a running task.
+func (ts *Tasks) UpdateResources(req *pb.UpdateTaskResourcesRequest) (*pb.Task, error) {
+	t, err := ts.table.findLive(req.GetTask())
+	if err != nil {
 		return nil, err
 	}
-	return a.view(t), nil
+	return ts.resizer.update(t, req)
 }
 
 // List returns one page of tasks, in the order of their keys.
-func (a *Agent) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
+func (ts *Tasks) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
 	after := history.Key(req.GetPageToken())
 	if after != "" && !after.Valid() {
 		return nil, status.Error(codes.InvalidArgument, "the page token is not one that this node gave")
@@ -122,18 +129,19 @@ func (a *Agent) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
 		return req.GetFrameworkId() == "" || req.GetFrameworkId() == frameworkID
 	}
 
-	// Memory first: a task is in history before it leaves memory.
+	// Memory is read first. A task is in history before it leaves memory, so one
+	// that leaves meanwhile is found twice, where the other order could miss it.
 	candidates := map[history.Key]*task{}
-	a.mu.Lock()
-	for key, t := range a.latest {
+	ts.mu.Lock()
+	for key, t := range ts.table.latest {
 		if key > after && wanted(t.Framework) && (req.GetIncludeEnded() || !t.Ended()) {
 			candidates[key] = t
 		}
 	}
-	a.mu.Unlock()
+	ts.mu.Unlock()
 	keys := slices.Collect(maps.Keys(candidates))
 	if req.GetIncludeEnded() {
-		past, err := a.history.KeysAfter(after, size+1)
+		past, err := ts.history.KeysAfter(after, size+1)
 		if err != nil {
 			slog.Warn("cannot read the history", "error", err)
 		}
@@ -141,14 +149,15 @@ func (a *Agent) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
 	}
 	slices.Sort(keys)
 
-	page, bytes := &pb.ListTasksResponse{}, 0
+	page := &pb.ListTasksResponse{}
+	bytes := 0
 	for i, key := range slices.Compact(keys) {
 		if i == size || bytes > model.MaxPageBytes {
 			page.NextPageToken = string(after)
 			break
 		}
 		after = key
-		if view := a.viewOrHistory(candidates[key], key); view != nil && wanted(view.GetFrameworkId()) {
+		if view := ts.table.viewOrHistory(candidates[key], key); view != nil && wanted(view.GetFrameworkId()) {
 			page.Tasks = append(page.Tasks, view)
 			bytes += proto.Size(view)
 		}
@@ -156,16 +165,56 @@ func (a *Agent) List(req *pb.ListTasksRequest) (*pb.ListTasksResponse, error) {
 	return page, nil
 }
 
-// viewOrHistory is nil if there is no task and no result that can be read.
-func (a *Agent) viewOrHistory(t *task, key history.Key) *pb.Task {
-	if t != nil {
-		return a.view(t)
+// Stats measures a running task.
+func (ts *Tasks) Stats(ctx context.Context, ref *pb.TaskRef) (*pb.TaskStats, error) {
+	t, err := ts.table.findLive(ref)
+	if err != nil {
+		return nil, err
 	}
-	view, err := a.history.Get(key)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		slog.Warn("cannot read a task's history", "error", err)
-	} else if err == nil {
-		view.Timeline = nil
+	stats, err := ts.measure(ctx, t)
+	return stats, sessionError(t, "measure", err)
+}
+
+// listStats measures the running tasks of a framework or, with no ID, of all.
+func (ts *Tasks) listStats(ctx context.Context, frameworkID string) (entries []*pb.ListTaskStatsResponse_Entry) {
+	for _, t := range ts.table.running(func(t *task) bool { return frameworkID == "" || t.Framework == frameworkID }) {
+		if stats, err := ts.measure(ctx, t); err == nil {
+			ref := &pb.TaskRef{FrameworkId: t.Framework, TaskId: t.Spec.GetId(), Incarnation: string(t.Incarnation())}
+			entries = append(entries, &pb.ListTaskStatsResponse_Entry{Task: ref, Stats: stats})
+		}
 	}
-	return view
+	return entries
+}
+
+func (ts *Tasks) measure(ctx context.Context, t *task) (*pb.TaskStats, error) {
+	stats, err := ts.rt.Stats(ctx, t.Unit)
+	if err != nil {
+		return nil, err
+	}
+	ts.mu.Lock()
+	now := t.Task
+
+	ts.mu.Unlock()
+	limits := now.Allocation().Runtime()
+	if t.isCRI() {
+		launch, _ := ts.config.LaunchCRI(now) // A damaged container has no limits to show.
+		limits = launch.Limits
+	}
+	cpus, memoryBytes := limits.Caps()
+	return &pb.TaskStats{
+		Time:                 timestamppb.Now(),
+		CpuTime:              durationpb.New(stats.CPUTime),
+		CpuThrottledTime:     durationpb.New(stats.CPUThrottledTime),
+		MemoryBytes:          cmp.Or(stats.WorkingSetBytes, stats.MemoryBytes), // Without cgroups there is only the latter.
+		MemoryWithCacheBytes: stats.MemoryBytes,
+		MemoryPeakBytes:      stats.MemoryPeakBytes,
+		Processes:            stats.Processes,
+		OomKills:             stats.OOMKills,
+		DiskBytes:            uint64(t.diskMeter.Bytes()),
+		DroppedOutputBytes:   stats.DroppedOutputBytes,
+		MemoryLimitBytes:     uint64(memoryBytes),
+		CpuRequest:           float64(limits.MilliCPURequest) / 1000,
+		CpuLimit:             cpus,
+		DiskLimitBytes:       uint64(now.Allocation().DiskBytes()),
+	}, nil
 }

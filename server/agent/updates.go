@@ -14,24 +14,36 @@ import (
 	"tasklet/server/model"
 )
 
+// Updates delivers status updates to frameworks, and takes their acknowledgements.
+// It stores no update: each is derived from its task's record when it is sent.
+// What it has in memory is in each Subscription.
+type Updates struct {
+	*core
+	frameworks *Frameworks
+	table      *taskTable
+}
+
 // Acknowledge lets a task's next update go, if id names its oldest.
-func (a *Agent) Acknowledge(frameworkID, taskID string, id []byte) error {
+func (u *Updates) Acknowledge(frameworkID, taskID string, id []byte) error {
 	if _, err := uuid.FromBytes(id); err != nil {
 		return status.Errorf(codes.InvalidArgument, "the uuid must be an update's 16 raw bytes, not %d bytes", len(id))
 	}
 	frameworkID = orDefault(frameworkID)
-	a.mu.Lock()
-	_, err := a.activeFramework(frameworkID)
-	t := a.latest[history.KeyOf(frameworkID, taskID)]
-	a.mu.Unlock()
-	if err != nil || t == nil {
-		return cmp.Or(err, model.CheckID("task", taskID))
+	u.mu.Lock()
+	_, err := u.frameworks.active(frameworkID)
+	t := u.table.latest[history.KeyOf(frameworkID, taskID)]
+	u.mu.Unlock()
+	if err != nil {
+		return err
 	}
-	return a.note(t, func() model.Notes { return t.WithAck(id, t.owner.Framework) })
+	if t == nil { // A repeated acknowledgement may find the task gone.
+		return model.CheckID("task", taskID)
+	}
+	return u.table.updateNotes(t, func() model.Notes { return t.WithAck(id, t.owner.Framework) })
 }
 
 // Reconcile answers for the tasks named or, with none, for all on record.
-func (a *Agent) Reconcile(frameworkID string, taskIDs []string) ([]*pb.Update, error) {
+func (u *Updates) Reconcile(frameworkID string, taskIDs []string) ([]*pb.Update, error) {
 	if most := model.MaxLiveTasks + model.MaxEndedRecords; len(taskIDs) > most {
 		return nil, status.Errorf(codes.InvalidArgument, "%d task IDs are over the limit of %d; ask in several calls", len(taskIDs), most)
 	}
@@ -41,32 +53,33 @@ func (a *Agent) Reconcile(frameworkID string, taskIDs []string) ([]*pb.Update, e
 		}
 	}
 	now := time.Now()
-	a.mu.Lock()
-	f, err := a.activeFramework(orDefault(frameworkID))
+	u.mu.Lock()
+	f, err := u.frameworks.active(orDefault(frameworkID))
 	if err != nil {
-		a.mu.Unlock()
+		u.mu.Unlock()
 		return nil, err
 	}
-	terms, absent := f.Framework, a.stateOfAbsent()
+	terms := f.Framework
+	absent := u.stateOfAbsent()
 	updates := make([]*pb.Update, len(taskIDs))
 	for i, id := range taskIDs {
-		if t := a.latest[history.KeyOf(terms.ID(), id)]; t != nil {
+		if t := u.table.latest[history.KeyOf(terms.ID(), id)]; t != nil {
 			updates[i] = t.Reconciliation(terms, now)
 		}
 	}
 	if len(taskIDs) == 0 {
 		for t := range f.tasks {
-			if !t.Settled() {
+			if !t.Settled() && !t.Superseded {
 				updates = append(updates, t.Reconciliation(terms, now))
 			}
 		}
 		slices.SortFunc(updates, func(a, b *pb.Update) int { return cmp.Compare(a.GetTaskId(), b.GetTaskId()) })
 	}
-	a.mu.Unlock()
+	u.mu.Unlock()
 
 	for i, id := range taskIDs {
 		if updates[i] == nil {
-			view := a.viewOrHistory(nil, history.KeyOf(terms.ID(), id))
+			view := u.table.viewOrHistory(nil, history.KeyOf(terms.ID(), id))
 			if view == nil {
 				view = &pb.Task{Spec: &pb.TaskSpec{Id: id}, Status: &pb.Status{State: absent}}
 			}
@@ -77,9 +90,9 @@ func (a *Agent) Reconcile(frameworkID string, taskIDs []string) ([]*pb.Update, e
 }
 
 // stateOfAbsent is the state of a task with no record. It is known not to run
-// unless some task that does has lost its name. It needs a.mu.
-func (a *Agent) stateOfAbsent() pb.TaskState {
-	for t := range a.frameworks[model.DefaultFramework].tasks {
+// unless some task that does has lost its name. The caller must hold mu.
+func (u *Updates) stateOfAbsent() pb.TaskState {
+	for t := range u.frameworks.byID[model.DefaultFramework].tasks {
 		if t.Unreadable() && !t.Ended() {
 			return pb.TaskState_TASK_UNKNOWN
 		}

@@ -1,11 +1,12 @@
-// Package collector removes what ended tasks have left on disk, by age and by
-// how full the disk is. It keeps no list: a file's time says when it was last in use.
+// Package collector removes what ended tasks have left on disk: all of it by age, and
+// what is large when the disk is short. It keeps no list: a file's time says when it was last in use.
+//
+// It runs in taskletd, where package datadisk decides when, and touches only the folder of sandboxes.
 package collector
 
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -14,12 +15,13 @@ import (
 	"time"
 
 	"tasklet/runtime"
+	"tasklet/runtime/disk"
 	"tasklet/runtime/logs"
 )
 
-// Policy is Mesos's rule.
+// Policy says how long things are kept.
 type Policy struct {
-	// Delay is how long things are kept on an empty disk. Zero means for ever.
+	// Delay is how long things are kept while there is room. Zero means for ever.
 	Delay time.Duration
 	// Headroom is the part of the disk that is to stay free.
 	Headroom float64
@@ -33,9 +35,18 @@ const (
 	HistoryFloor = time.Hour
 )
 
-// Age is how long a thing with that floor is kept on a disk that full.
-func (p Policy) Age(fullness float64, floor time.Duration) time.Duration {
-	return max(time.Duration(float64(p.Delay)*(1-p.Headroom-fullness)), min(floor, p.Delay))
+// Shortage is how much of r must be freed to have the headroom. With none at all,
+// it is still what keeps tasks clear of the disk's floor. The reserve, which holds that much, counts as free.
+func (p Policy) Shortage(space disk.Space, r disk.Resource, reserved int64) int64 {
+	margins := space.Margins(r)
+	wanted := max(int64(p.Headroom*float64(r.Of(space.Total))), 2*margins.Floor+margins.Reserve)
+	return max(wanted-r.Of(space.Free)-reserved, 0)
+}
+
+// Helps reports whether freeing that much is worth what is lost by it: it must end the
+// shortage, or double the room. Otherwise it is other files that fill the disk.
+func Helps(freed, shortage int64, space disk.Space, r disk.Resource) bool {
+	return freed >= space.Margins(r).Small && freed >= min(shortage, r.Of(space.Free))
 }
 
 // Touch notes that a sandbox is in use now. Its parent is ours, so it is no link.
@@ -47,56 +58,86 @@ func Touch(sandbox string) {
 // touchInterval is how far a live sandbox's time may fall behind. It counts only after a reboot.
 const touchInterval = 10 * time.Minute
 
-// Sandboxes removes those in dir that were last in use before cutoff.
-func Sandboxes(ctx context.Context, dir string, cutoff time.Time, inUse func(runtime.ID) bool, remove func(string) error) (removed int, err error) {
-	folder, err := os.Open(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-	defer folder.Close()
-	const batch = 1024
-	for ctx.Err() == nil {
-		names, err := folder.Readdirnames(batch)
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return removed, err
-		}
-		for _, name := range names {
-			id := runtime.ID(strings.TrimSuffix(name, logs.MarksSuffix))
-			if id.Valid() && collect(filepath.Join(dir, name), cutoff, func() bool { return inUse(id) }, remove) {
-				removed++
-			}
-		}
-	}
-	return removed, ctx.Err()
+// Sandboxes is the folder of all sandboxes, and of groups' volumes.
+type Sandboxes struct {
+	Dir   string
+	Disk  disk.Disk
+	InUse func(runtime.ID) bool
 }
 
-func collect(path string, cutoff time.Time, inUse func() bool, remove func(string) error) (removed bool) {
-	if sandbox, isMarks := strings.CutSuffix(path, logs.MarksSuffix); isMarks {
-		if _, err := os.Lstat(sandbox); errors.Is(err, fs.ErrNotExist) {
-			_ = os.Remove(path)
+// each calls fn for the entries that are named after a unit, with what follows the unit in the name.
+func (s Sandboxes) each(ctx context.Context, fn func(sandbox, suffix string)) error {
+	folder, err := os.Open(s.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return disk.EachName(ctx, folder, func(name string) error {
+		suffix := filepath.Ext(name)
+		if unit := strings.TrimSuffix(name, suffix); runtime.ID(unit).Valid() {
+			fn(filepath.Join(s.Dir, unit), suffix)
 		}
-		return false
+		return nil
+	})
+}
+
+// idleBefore gives a sandbox's time, if it is not in use and was last before cutoff.
+func (s Sandboxes) idleBefore(sandbox string, cutoff time.Time) (lastUse time.Time, idle bool) {
+	// The agent renews a sandbox's time before it stops using it. So we ask first and read
+	// the time afterwards: in the other order we could see the old time and then no user.
+	used := s.InUse(runtime.ID(filepath.Base(sandbox)))
+	info, err := os.Lstat(sandbox)
+	if err != nil || !info.IsDir() {
+		return lastUse, false
 	}
-	// In this order, since a task's sandbox is touched before it is let go.
-	used := inUse()
-	info, err := os.Lstat(path)
-	switch {
-	case err != nil || !info.IsDir():
-		return false
-	case info.ModTime().After(time.Now()), used && time.Since(info.ModTime()) > touchInterval: // a task can set any time
-		Touch(path)
-		return false
-	case used || !info.ModTime().Before(cutoff):
-		return false
+	lastUse = info.ModTime()
+	if lastUse.After(time.Now()) || used && time.Since(lastUse) > touchInterval {
+		// A time in the future is the task's doing, and would keep the sandbox for good.
+		Touch(sandbox)
+		return lastUse, false
 	}
-	if err := remove(path); err != nil {
+	return lastUse, !used && lastUse.Before(cutoff)
+}
+
+// Expire removes the sandboxes that were last in use before cutoff.
+func (s Sandboxes) Expire(ctx context.Context, cutoff time.Time) (removed int, err error) {
+	err = s.each(ctx, func(sandbox, suffix string) {
+		switch suffix {
+		case "":
+			if _, idle := s.idleBefore(sandbox, cutoff); idle && s.remove(sandbox) {
+				_ = os.Remove(sandbox + lossSuffix)
+				removed++
+			}
+		case logs.MarksSuffix:
+			if isGone(sandbox) {
+				_ = os.Remove(sandbox + suffix)
+			}
+		case runtime.ImageVolumesSuffix, logs.FolderSuffix:
+			// A launch makes images' volumes before the sandbox, and may have failed in between.
+			if !s.InUse(runtime.ID(filepath.Base(sandbox))) && isGone(sandbox) {
+				_ = s.Disk.RemoveTree(sandbox + suffix)
+			}
+		case lossSuffix:
+			if info, err := os.Lstat(sandbox + suffix); err == nil && info.ModTime().Before(cutoff) && isGone(sandbox) {
+				_ = os.Remove(sandbox + suffix)
+			}
+		}
+	})
+	return removed, err
+}
+
+func (s Sandboxes) remove(sandbox string) (removed bool) {
+	if err := errors.Join(s.Disk.RemoveTree(sandbox+runtime.ImageVolumesSuffix), s.Disk.RemoveTree(sandbox), s.Disk.RemoveTree(logs.Folder(sandbox))); err != nil {
 		slog.Warn("cannot remove an old sandbox", "error", err)
 		return false
 	}
-	_ = os.Remove(path + logs.MarksSuffix)
+	_ = os.Remove(sandbox + logs.MarksSuffix)
 	return true
+}
+
+func isGone(path string) bool {
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/proto"
 	pb "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"tasklet/server/model"
@@ -27,7 +28,7 @@ func checkPod(config *pb.PodSandboxConfig) error {
 		return invalid("a pod's network and IPC namespaces are either the POD's or the NODE's")
 	case !podOrNode(options.GetPid()) && options.GetPid() != pb.NamespaceMode_CONTAINER:
 		return invalid("a pod's PID namespace mode is POD, CONTAINER or NODE")
-	case config.GetLogDirectory() != "" && !filepath.IsAbs(config.GetLogDirectory()):
+	case config.GetLogDirectory() != "" && !filepath.IsAbs(logDirectory(config)):
 		return invalid("the log directory %.200q must be an absolute path", config.GetLogDirectory())
 	case security.GetRunAsGroup() != nil && security.GetRunAsUser() == nil:
 		return invalid("run_as_group needs run_as_user")
@@ -38,22 +39,7 @@ func checkPod(config *pb.PodSandboxConfig) error {
 			return invalid("a port mapping needs ports from 0 to 65535, and a known protocol")
 		}
 	}
-	return cmp.Or(model.CheckLabels(config.GetLabels()), checkUserNamespace(options), checkSELinux(security.GetSelinuxOptions(), security.GetPrivileged()))
-}
-
-func checkUserNamespace(options *pb.NamespaceOption) error {
-	if user := options.GetUsernsOptions(); user != nil && (user.GetMode() != pb.NamespaceMode_NODE || len(user.GetUids())+len(user.GetGids()) > 0) {
-		return invalid("user namespaces are not supported; leave hostUsers at true")
-	}
-	return nil
-}
-
-// checkSELinux accepts what asks for no confinement, which is what containers get.
-func checkSELinux(label *pb.SELinuxOption, privileged bool) error {
-	if label.GetUser()+label.GetRole()+label.GetType()+label.GetLevel() == "" || label.GetType() == "spc_t" || privileged {
-		return nil
-	}
-	return invalid("SELinux labels are not supported; leave seLinuxOptions out")
+	return cmp.Or(model.CheckLabels(config.GetLabels()), checkUserNamespace(options))
 }
 
 func checkContainer(config *pb.ContainerConfig, pod *pb.PodSandboxConfig) error {
@@ -63,8 +49,6 @@ func checkContainer(config *pb.ContainerConfig, pod *pb.PodSandboxConfig) error 
 		return invalid("the container has no name in its metadata")
 	case config.GetImage().GetImage() == "":
 		return invalid("the container has no image")
-	case len(config.GetCDIDevices()) > 0:
-		return invalid("CDI devices are not supported; have the device plugin give host paths")
 	case config.GetLogPath() != "" && !filepath.IsLocal(strings.TrimLeft(config.GetLogPath(), "/")):
 		return invalid("the log path %.200q leaves the pod's log directory", config.GetLogPath())
 	case !known(config.GetStopSignal(), pb.Signal_name):
@@ -74,16 +58,25 @@ func checkContainer(config *pb.ContainerConfig, pod *pb.PodSandboxConfig) error 
 	}
 	for _, variable := range config.GetEnvs() {
 		// An OCI spec is JSON, which would change any other bytes.
-		if name, value := variable.GetKey(), variable.GetValue(); name == "" || strings.ContainsAny(name, "=\x00") || !utf8.Valid(value) || bytes.IndexByte(value, 0) >= 0 {
+		name := variable.GetKey()
+		value := variable.GetValue()
+		if name == "" || strings.ContainsAny(name, "=\x00") || !utf8.Valid(value) || bytes.IndexByte(value, 0) >= 0 {
 			return invalid(`the environment variable %.80q needs a name without "=", and a value in UTF-8 without NUL; put other data in a file`, name)
 		}
 	}
 	for _, mount := range config.GetMounts() {
+		if len(mount.GetUidMappings())+len(mount.GetGidMappings()) > 0 {
+			if err := checkIDMappings(mount.GetUidMappings(), mount.GetGidMappings()); err != nil {
+				return err
+			}
+		}
 		switch {
-		case len(mount.GetUidMappings())+len(mount.GetGidMappings()) > 0:
-			return invalid("ID-mapped mounts are not supported")
+		case mount.GetImage().GetImage() != "" && !idsOf(mount).IsZero() && idsOf(mount) != usersOf(namespacesOf(pod)):
+			return invalid("the image volume at %.200q has the ID mapping of its pod, and can have no other", mount.GetContainerPath())
 		case mount.GetImage().GetImage() != "" && mount.GetHostPath() != "":
 			return invalid("the mount at %.200q has both an image and a host path; set only one", mount.GetContainerPath())
+		case mount.GetImage().GetImage() == "" && mount.GetImageSubPath() != "":
+			return invalid("the mount at %.200q has a sub-path of an image, but no image", mount.GetContainerPath())
 		case !known(mount.GetPropagation(), pb.MountPropagation_name):
 			return invalid("the propagation of the mount at %.200q is not known to this release", mount.GetContainerPath())
 		}
@@ -104,7 +97,17 @@ func checkSecurity(security *pb.LinuxContainerSecurityContext) error {
 		return invalid("the supplemental groups policy is not known to this release")
 	}
 	_, _, err := profiles(security)
-	return cmp.Or(err, checkSELinux(security.GetSelinuxOptions(), security.GetPrivileged()))
+	return err
+}
+
+// checkHugePagesKept refuses what OCI runtimes pass over in an update. The kubelet repeats the limits that a container has.
+func checkHugePagesKept(now, change *pb.LinuxContainerResources) error {
+	for _, limit := range change.GetHugepageLimits() {
+		if !slices.ContainsFunc(now.GetHugepageLimits(), func(has *pb.HugepageLimit) bool { return proto.Equal(has, limit) }) {
+			return invalid("the limit on huge pages of %.20q cannot be changed; make a new container", limit.GetPageSize())
+		}
+	}
+	return nil
 }
 
 func checkNamespaces(own, pod *pb.NamespaceOption) error {
@@ -114,6 +117,10 @@ func checkNamespaces(own, pod *pb.NamespaceOption) error {
 		return invalid("a container has its pod's network and IPC namespaces; set those modes on the pod")
 	case !known(own.GetPid(), pb.NamespaceMode_name):
 		return invalid("the PID namespace mode is not known to this release")
+	case own.GetUsernsOptions() != nil && usersOf(own) != usersOf(pod):
+		return invalid("a container has its pod's user namespace; set that on the pod")
+	case own.GetPid() == pb.NamespaceMode_NODE && !usersOf(pod).IsZero():
+		return invalid("a container with a user namespace cannot share the host's PID namespace")
 	}
 	return checkUserNamespace(own)
 }

@@ -14,7 +14,7 @@ import (
 // maxBacklog is how many events a subscriber may leave unread.
 const maxBacklog = 4096
 
-// announce never blocks: a subscriber that has fallen behind is cut off. It needs s.mu.
+// announce never blocks: a subscriber that has fallen behind is cut off. The caller must hold s.mu.
 func (s *Service) announce(id runtime.ID, p *pod, kind pb.ContainerEventType) {
 	if len(s.subscribers) == 0 {
 		return

@@ -14,6 +14,7 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/runtime/images"
+	"tasklet/server/model"
 	"tasklet/server/rpcerror"
 )
 
@@ -25,6 +26,7 @@ type imageService struct {
 
 func viewImage(image images.Image) *pb.Image {
 	view := &pb.Image{Id: image.ID.String(), RepoTags: image.Tags(), RepoDigests: image.Digests(), Size: image.Bytes(), Spec: &pb.ImageSpec{Image: image.ID.String()}}
+	view.Pinned = image.Imported()
 	user, _, _ := strings.Cut(image.Config.User, ":")
 	if uid, err := strconv.ParseInt(user, 10, 64); err == nil {
 		view.Uid = &pb.Int64Value{Value: uid}
@@ -78,12 +80,16 @@ func (s *imageService) PullImage(ctx context.Context, req *pb.PullImageRequest) 
 		return nil, err
 	}
 	image, err := s.store.Pull(ctx, req.GetImage().GetImage(), credentials, nil)
+	if err == nil {
+		err = s.store.LeaveToKubelet(image.ID)
+	}
 	return &pb.PullImageResponse{ImageRef: image.ID.String()}, rpcerror.From(err)
 }
 
 func credentialsOf(auth *pb.AuthConfig) (images.Credentials, error) {
 	credentials := images.Credentials{
-		Username: auth.GetUsername(), Password: auth.GetPassword(), IdentityToken: auth.GetIdentityToken(), BearerToken: auth.GetRegistryToken(),
+		Framework: model.CRIFramework,
+		Username:  auth.GetUsername(), Password: auth.GetPassword(), IdentityToken: auth.GetIdentityToken(), BearerToken: auth.GetRegistryToken(),
 	}
 	address := strings.TrimPrefix(strings.TrimPrefix(auth.GetServerAddress(), "https://"), "http://")
 	credentials.Host, _, _ = strings.Cut(address, "/")

@@ -21,10 +21,10 @@ func hasLabels(labels, selector map[string]string) bool {
 
 func begins(id runtime.ID, prefix string) bool { return strings.HasPrefix(string(id), prefix) }
 
-// selectPods needs s.mu.
+// selectPods applies a filter. The caller must hold s.mu.
 func (s *Service) selectPods(filter *pb.PodSandboxFilter) (selected []*pod) {
 	for _, p := range s.pods {
-		if p.shown() && begins(p.id, filter.GetId()) && hasLabels(p.Config.Message.GetLabels(), filter.GetLabelSelector()) &&
+		if begins(p.id, filter.GetId()) && hasLabels(p.Config.Message.GetLabels(), filter.GetLabelSelector()) &&
 			(filter.GetState() == nil || filter.GetState().GetState() == p.state()) {
 			selected = append(selected, p)
 		}
@@ -32,14 +32,14 @@ func (s *Service) selectPods(filter *pb.PodSandboxFilter) (selected []*pod) {
 	return selected
 }
 
-// selectContainers needs s.mu.
+// selectContainers applies a filter. The caller must hold s.mu.
 func (s *Service) selectContainers(filter *pb.ContainerFilter) (selected []*container) {
 	candidates := s.containers
 	if p := s.pods[runtime.ID(filter.GetPodSandboxId())]; p != nil {
 		candidates = p.containers
 	}
 	for _, c := range candidates {
-		if c.shown() && begins(c.id, filter.GetId()) && begins(c.pod.id, filter.GetPodSandboxId()) &&
+		if begins(c.id, filter.GetId()) && begins(c.pod.id, filter.GetPodSandboxId()) &&
 			hasLabels(c.Config.Message.GetLabels(), filter.GetLabelSelector()) &&
 			(filter.GetState() == nil || filter.GetState().GetState() == containerStates[c.task.Phase()]) {
 			selected = append(selected, c)

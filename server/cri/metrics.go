@@ -59,6 +59,14 @@ func whole(d time.Duration) uint64 { return uint64(d / time.Second) }
 
 func limit(n int64) uint64 { return uint64(max(n, 0)) }
 
+func memoryAndSwapLimit(r *pb.LinuxContainerResources) uint64 {
+	swap, limited := swapLimit(r)
+	if !limited || r.GetMemoryLimitInBytes() <= 0 {
+		return 0
+	}
+	return limit(r.GetMemoryLimitInBytes() + swap)
+}
+
 var containerFamilies = []family[subject]{
 	plain(counter, "cpu_usage_seconds_total", "CPU time used.", func(s subject) uint64 { return whole(s.CPUTime) }),
 	plain(counter, "cpu_user_seconds_total", "CPU time used outside the kernel.", func(s subject) uint64 { return whole(s.CPUUserTime) }),
@@ -107,7 +115,7 @@ var containerFamilies = []family[subject]{
 	plain(gauge, "spec_cpu_quota", "Microseconds of CPU for each period, or 0.", func(s subject) uint64 { return limit(s.resources.GetCpuQuota()) }),
 	plain(gauge, "spec_cpu_shares", "CPU shares.", func(s subject) uint64 { return limit(s.resources.GetCpuShares()) }),
 	plain(gauge, "spec_memory_limit_bytes", "The memory limit, or 0.", func(s subject) uint64 { return limit(s.resources.GetMemoryLimitInBytes()) }),
-	plain(gauge, "spec_memory_swap_limit_bytes", "The limit on memory and swap, or 0.", func(s subject) uint64 { return limit(s.resources.GetMemorySwapLimitInBytes()) }),
+	plain(gauge, "spec_memory_swap_limit_bytes", "The limit on memory and swap, or 0.", func(s subject) uint64 { return memoryAndSwapLimit(s.resources) }),
 	plain(gauge, "start_time_seconds", "When the container started, in Unix time.", func(s subject) uint64 { return limit(s.startedAt.Unix()) }),
 	plain(gauge, "last_seen", "When the container was measured, in Unix time.", func(s subject) uint64 { return limit(s.at.Unix()) }),
 }
@@ -145,8 +153,9 @@ func collect[T any](families []family[T], of T, base ...string) (metrics []*pb.M
 func (s *Service) listMetrics(ctx context.Context) (list []*pb.PodSandboxMetrics) {
 	volume, _ := s.rt.Volume()
 	for _, p := range s.measurePods(ctx, nil) {
-		id, pod := string(p.id), p.Config.Message.GetMetadata()
-		metrics := &pb.PodSandboxMetrics{PodSandboxId: id, Metrics: collect(podFamilies, p, "", id, "", id, pod.GetNamespace(), pod.GetName())}
+		id := string(p.id)
+		pod := p.Config.Message.GetMetadata()
+		metrics := &pb.PodSandboxMetrics{PodSandboxId: id, Metrics: collect(podFamilies, p, "", id, podImage, id, pod.GetNamespace(), pod.GetName())}
 		for _, r := range p.readings {
 			census, err := s.rt.Census(ctx, r.id)
 			if err != nil {

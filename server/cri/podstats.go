@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	pb "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -21,8 +22,8 @@ type podReading struct {
 }
 
 func (s *Service) measurePod(ctx context.Context, p *pod) (podReading, error) {
-	stats, err := s.rt.PodStats(ctx, p.id, p.Config.Message.GetLinux().GetCgroupParent())
-	return podReading{pod: p, PodStats: stats, at: time.Now(), readings: s.measureAll(ctx, &pb.ContainerFilter{PodSandboxId: string(p.id)})}, err
+	stats, err := s.rt.PodStats(ctx, p.id, p.cgroupParent())
+	return podReading{pod: p, PodStats: stats, at: time.Now(), readings: s.measureAll(ctx, &pb.ContainerFilter{PodSandboxId: string(p.id)}, s.rt.Stats)}, err
 }
 
 func (s *Service) measurePods(ctx context.Context, filter *pb.PodSandboxStatsFilter) (readings []podReading) {
@@ -58,31 +59,47 @@ func (r podReading) total() (sum runtime.Stats) {
 	return sum
 }
 
-func (s *Service) podStats(r podReading) *pb.PodSandboxStats {
-	total, config := r.total(), r.Config.Message
-	s.mu.Lock()
-	rate := r.cpu.observe(r.at, total.CPUTime)
-	s.mu.Unlock()
-	linux := &pb.LinuxPodSandboxStats{
-		Process:    &pb.ProcessUsage{Timestamp: nanos(r.at), ProcessCount: number(total.Processes)},
-		Network:    &pb.NetworkUsage{Timestamp: nanos(r.at)},
-		Containers: s.statsOf(r.readings),
+// network is nil for a pod without interfaces of its own. Any other has a default
+// interface, since the kubelet panics on a network that has none.
+func (r podReading) network() *pb.NetworkUsage {
+	if len(r.Interfaces) == 0 {
+		return nil
 	}
-	linux.Cpu, linux.Memory, linux.Io = usage(total, r.at, rate)
-	for _, i := range r.Interfaces {
+	usage := &pb.NetworkUsage{Timestamp: nanos(r.at)}
+	first := max(slices.IndexFunc(r.Interfaces, func(i runtime.Interface) bool { return i.Name == "eth0" }), 0)
+	for index, i := range r.Interfaces {
 		traffic := &pb.NetworkInterfaceUsage{
 			Name: i.Name, RxBytes: number(i.Received.Bytes), RxErrors: number(i.Received.Errors), TxBytes: number(i.Sent.Bytes), TxErrors: number(i.Sent.Errors),
 		}
-		if i.Name == "eth0" {
-			linux.Network.DefaultInterface = traffic
+		if index == first {
+			usage.DefaultInterface = traffic
 		} else {
-			linux.Network.Interfaces = append(linux.Network.Interfaces, traffic)
+			usage.Interfaces = append(usage.Interfaces, traffic)
 		}
 	}
-	return &pb.PodSandboxStats{
+	return usage
+}
+
+func (s *Service) podStats(r podReading) *pb.PodSandboxStats {
+	total := r.total()
+	config := r.Config.Message
+	s.mu.Lock()
+	rate := r.cpu.observe(r.at, total.CPUTime)
+	s.mu.Unlock()
+	stats := &pb.PodSandboxStats{
 		Attributes: &pb.PodSandboxAttributes{Id: string(r.id), Metadata: config.GetMetadata(), Labels: config.GetLabels(), Annotations: config.GetAnnotations()},
-		Linux:      linux,
 	}
+	if s.onWindows() {
+		stats.Windows = s.windowsPodStats(r, rate)
+		return stats
+	}
+	stats.Linux = &pb.LinuxPodSandboxStats{
+		Process:    &pb.ProcessUsage{Timestamp: nanos(r.at), ProcessCount: number(total.Processes)},
+		Network:    r.network(),
+		Containers: s.statsOf(r.readings),
+	}
+	stats.Linux.Cpu, stats.Linux.Memory, stats.Linux.Io = usage(total, r.at, rate)
+	return stats
 }
 
 func (s *Service) listPodStats(ctx context.Context, filter *pb.PodSandboxStatsFilter) (list []*pb.PodSandboxStats) {

@@ -1,13 +1,19 @@
-// Package cri serves the Kubernetes Container Runtime Interface. A container is
-// a task of the agent's, and a pod a unit that holds namespaces. What is in
-// memory here is only an index of their records.
+// Package cri serves the Kubernetes Container Runtime Interface. It runs in taskletd.
+//
+// Its handlers validate a request, translate it and call. The agent makes, starts,
+// stops and removes pods and containers. The runtime is called directly only for
+// what changes no record: statistics, sessions and reopening a log. Lists and
+// statuses are answered from a cache that the agent keeps up to date (cache.go),
+// and that history.go fills with the pods of earlier boots.
 package cri
 
 import (
+	"cmp"
 	"context"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -16,9 +22,7 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/runtime/images"
-	"tasklet/runtime/wait"
 	"tasklet/server/agent"
-	"tasklet/server/rpcerror"
 )
 
 // Runtime is a runtime that runs containers.
@@ -29,57 +33,100 @@ type Runtime interface {
 
 // Config describes a service.
 type Config struct {
-	// Agent must have been opened with Launch as its LaunchCRI.
+	// Agent must have been opened with Launch as its LaunchCRI, and Runtime as its Containers.
 	Agent   *agent.Agent
 	Runtime Runtime
 	Images  *images.Store
 	Version string
 	// StreamAddress is where exec, attach and port-forward are served, once one is asked for.
 	StreamAddress string
+	// HistoryDir has a file for each pod and container, for the time after a reboot.
+	HistoryDir string
+	// KubeletStarts, if set, is called whenever a kubelet starts, and before its cAdvisor does.
+	KubeletStarts func()
+	// LabelAllPods gives an SELinux label even to the containers that ask for none.
+	LabelAllPods bool
 }
 
-// Service is CRI's RuntimeService. Checkpoint and restore are Unimplemented.
+// Service is CRI's RuntimeService. CheckpointPod and RestorePod are Unimplemented.
 type Service struct {
 	pb.UnimplementedRuntimeServiceServer
 	config   Config
-	agent    *agent.Agent
+	agent    *agent.Pods
 	rt       Runtime
 	sessions *sessions
-	// turns orders the slow calls on one pod or container.
-	turns wait.Turns[runtime.ID]
+	// plugins is nil without NRI. It is set before clients are served.
+	plugins *plugins
+	// ctx ends with Close.
+	ctx    context.Context
+	cancel context.CancelFunc
 
-	// mu guards the rest, and all that changes in a pod or container. It is never
-	// held across I/O or a call of the agent.
+	// mu guards the rest, and all that changes in a pod or container. The agent
+	// takes it under its own lock, so it is never held across I/O or a call of the agent.
 	mu          sync.Mutex
 	pods        map[runtime.ID]*pod
-	podsByName  map[podName]*pod
 	containers  map[runtime.ID]*container
 	subscribers map[chan *pb.ContainerEventResponse]bool
+	history     historyWriter
+	// newLevels has the SELinux levels of the pods that are being made.
+	newLevels map[string]bool
 }
 
 // New returns a service that knows all the agent's pods and containers.
 func New(config Config) *Service {
 	s := &Service{
-		config: config, agent: config.Agent, rt: config.Runtime,
-		pods: map[runtime.ID]*pod{}, podsByName: map[podName]*pod{}, containers: map[runtime.ID]*container{},
+		config:      config,
+		agent:       config.Agent.Pods,
+		rt:          config.Runtime,
+		pods:        map[runtime.ID]*pod{},
+		containers:  map[runtime.ID]*container{},
 		subscribers: map[chan *pb.ContainerEventResponse]bool{},
+		newLevels:   map[string]bool{},
 	}
 	s.sessions = &sessions{Service: s}
-	s.agent.WatchCRI(s.restorePods, s.observe)
-	s.resumePods()
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.history.due = map[runtime.ID]bool{}
+	s.removeHistoryDrafts()
+	s.agent.Serve(frontend{s})
+	s.restoreEarlierBoots()
+	go s.showPodsAgain()
 	return s
 }
 
-// Register adds CRI's two services to a server.
-func (s *Service) Register(server *grpc.Server) {
+// Close ends the work in the background, and waits until history has been written.
+// The agent and the server must have been stopped.
+func (s *Service) Close() {
+	s.cancel()
+	if s.plugins != nil {
+		s.plugins.nri.Stop()
+	}
+	s.history.done.Wait()
+}
+
+// Register adds CRI's two services to a server, and those that cAdvisor calls.
+func (s *Service) Register(server grpc.ServiceRegistrar) {
 	pb.RegisterRuntimeServiceServer(server, s)
 	pb.RegisterImageServiceServer(server, &imageService{store: s.config.Images, rt: s.rt})
+	s.registerForCAdvisor(server)
 }
 
 // Version implements CRI.
 func (s *Service) Version(context.Context, *pb.VersionRequest) (*pb.VersionResponse, error) {
-	return &pb.VersionResponse{Version: "0.1.0", RuntimeName: "tasklet", RuntimeVersion: s.config.Version, RuntimeApiVersion: "v1"}, nil
+	return &pb.VersionResponse{Version: "0.1.0", RuntimeName: "tasklet", RuntimeVersion: semantic(s.config.Version), RuntimeApiVersion: "v1"}, nil
 }
+
+// semantic gives an untagged build a version that the kubelet can parse, which it otherwise shows as Unknown.
+func semantic(version string) string {
+	if tagged().MatchString(version) {
+		return version
+	}
+	return "0.0.0+" + cmp.Or(notInBuildName().ReplaceAllString(version, "-"), "unknown")
+}
+
+var (
+	tagged         = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^v?\d+\.\d+`) })
+	notInBuildName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^0-9A-Za-z-]`) })
+)
 
 // Status implements CRI.
 func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse, error) {
@@ -99,13 +146,18 @@ func (s *Service) Status(context.Context, *pb.StatusRequest) (*pb.StatusResponse
 	}
 	for _, handler := range features.Handlers {
 		answer.RuntimeHandlers = append(answer.RuntimeHandlers,
-			&pb.RuntimeHandler{Name: handler, Features: &pb.RuntimeHandlerFeatures{RecursiveReadOnlyMounts: features.RecursiveReadOnly}})
+			&pb.RuntimeHandler{Name: handler, Features: &pb.RuntimeHandlerFeatures{
+				RecursiveReadOnlyMounts: features.RecursiveReadOnly, UserNamespaces: slices.Contains(features.UserNamespaces, handler),
+			}})
 	}
 	return answer, nil
 }
 
-// RuntimeConfig implements CRI. The kubelet takes its cgroup driver from it.
+// RuntimeConfig implements CRI. The kubelet takes its cgroup driver from it, once, as it starts.
 func (s *Service) RuntimeConfig(context.Context, *pb.RuntimeConfigRequest) (*pb.RuntimeConfigResponse, error) {
+	if s.config.KubeletStarts != nil {
+		s.config.KubeletStarts()
+	}
 	driver := pb.CgroupDriver_CGROUPFS
 	if s.rt.Info().Driver == "systemd" {
 		driver = pb.CgroupDriver_SYSTEMD
@@ -119,55 +171,14 @@ func (*Service) UpdateRuntimeConfig(context.Context, *pb.UpdateRuntimeConfigRequ
 	return &pb.UpdateRuntimeConfigResponse{}, nil
 }
 
-// workTimeout bounds work whose caller has left. It is twice the kubelet's patience.
-const workTimeout = 4 * time.Minute
-
-// outlast runs work to its end, even if the caller leaves.
-func outlast(ctx context.Context, work func(context.Context) error) error {
-	result := make(chan error, 1)
-	go func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), workTimeout)
-		defer cancel()
-		result <- work(ctx)
-	}()
-	select {
-	case err := <-result:
-		return rpcerror.From(err)
-	case <-ctx.Done():
-		return rpcerror.From(ctx.Err())
-	}
-}
-
-// making is the first call for a pod or container, which a repeated one joins.
-type making struct {
-	done chan struct{}
-	// refusal is set before done is closed.
-	refusal error
-}
-
-func alreadyMade() *making {
-	m := &making{done: make(chan struct{})}
-	close(m.done)
-	return m
-}
-
-func (m *making) await(ctx context.Context, stage string) error {
-	select {
-	case <-m.done:
-		return rpcerror.From(m.refusal)
-	case <-ctx.Done():
-		return status.Errorf(status.FromContextError(ctx.Err()).Code(), "still %s; the work goes on, and the same call again joins it", stage)
-	}
-}
-
-// find takes an ID, or the beginning of only one. It needs s.mu.
-func find[T interface{ shown() bool }](all map[runtime.ID]T, what, id string) (found T, err error) {
-	if item, ok := all[runtime.ID(id)]; ok && item.shown() {
+// find takes an ID, or the beginning of only one. The caller must hold s.mu.
+func find[T any](all map[runtime.ID]T, what, id string) (found T, err error) {
+	if item, ok := all[runtime.ID(id)]; ok {
 		return item, nil
 	}
 	matches := 0
 	for key, item := range all {
-		if id != "" && strings.HasPrefix(string(key), id) && item.shown() {
+		if id != "" && strings.HasPrefix(string(key), id) {
 			found = item
 			matches++
 		}

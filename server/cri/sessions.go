@@ -20,6 +20,8 @@ import (
 	utilexec "k8s.io/utils/exec"
 
 	"tasklet/runtime"
+	"tasklet/runtime/capped"
+	"tasklet/server/agent"
 	"tasklet/server/rpcerror"
 )
 
@@ -49,7 +51,8 @@ func (s *sessions) serve() (streaming.Server, error) {
 	if s.server, err = streaming.NewServer(config, s); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	go func() { _ = (&http.Server{Handler: s.server, ReadHeaderTimeout: 30 * time.Second}).Serve(listener) }()
+	server := &http.Server{Handler: s.server, ReadHeaderTimeout: 30 * time.Second, ConnContext: withConn}
+	go func() { _ = server.Serve(streamListener{listener.(*net.TCPListener)}) }()
 	return s.server, nil
 }
 
@@ -81,22 +84,25 @@ func (s *Service) ExecSync(ctx context.Context, req *pb.ExecSyncRequest) (*pb.Ex
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	var stdout, stderr capped
+	stdout := capped.Buffer{Max: MaxExecOutputBytes}
+	stderr := capped.Buffer{Max: MaxExecOutputBytes}
 	code, err := s.rt.Exec(ctx, c.id, runtime.Launch{Argv: req.GetCmd()}, runtime.Streams{Out: &stdout, Err: &stderr})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, status.Error(codes.DeadlineExceeded, "the command timed out, and was killed")
 	} else if err != nil {
 		return nil, rpcerror.From(err)
 	}
-	return &pb.ExecSyncResponse{Stdout: stdout, Stderr: stderr, ExitCode: int32(code)}, nil
+	// The answer has no field for this, and an error would fail a probe that has passed.
+	notices := notice(stdout, runtime.Stdout) + notice(stderr, runtime.Stderr)
+	return &pb.ExecSyncResponse{Stdout: stdout.Bytes, Stderr: append(stderr.Bytes, notices...), ExitCode: int32(code)}, nil
 }
 
-// capped drops what is past MaxExecOutputBytes.
-type capped []byte
-
-func (c *capped) Write(output []byte) (int, error) {
-	*c = append(*c, output[:min(len(output), MaxExecOutputBytes-len(*c))]...)
-	return len(output), nil
+// notice is empty if nothing was dropped.
+func notice(output capped.Buffer, stream string) string {
+	if output.Dropped == 0 {
+		return ""
+	}
+	return fmt.Sprintf("\ntasklet: the last %d bytes of %s were dropped: ExecSync keeps %d; use Exec for more\n", output.Dropped, stream, MaxExecOutputBytes)
 }
 
 // Exec implements CRI.
@@ -142,8 +148,8 @@ func (s *Service) readyPod(id string) (*pod, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p, err := find(s.pods, "pod", id)
-	if err == nil && !p.ready() {
-		err = p.notReady()
+	if err == nil && !p.ready {
+		err = agent.ErrPodNotReady(p.id)
 	}
 	return p, err
 }
@@ -171,7 +177,7 @@ func streams(ctx context.Context, in io.Reader, out, errOut io.WriteCloser, term
 
 // Exec implements streaming.Runtime.
 func (s *sessions) Exec(ctx context.Context, id string, argv []string, in io.Reader, out, errOut io.WriteCloser, terminal bool, resize <-chan remotecommand.TerminalSize) error {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := untilHangUp(ctx)
 	defer cancel()
 	c, err := s.running(id)
 	if err != nil {

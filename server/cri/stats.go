@@ -17,6 +17,9 @@ import (
 // footprintAge is how old a measure of a container's files may be. Taking one reads every folder.
 const footprintAge = 10 * time.Second
 
+// footprintTimeout bounds the taking of one.
+const footprintTimeout = 4 * time.Minute
+
 // statsReaders share a listing, whose time is mostly the kernel's.
 const statsReaders = 4
 
@@ -34,7 +37,7 @@ type cpuSample struct {
 }
 
 // observe gives billionths of a core, and nil the first time. Readings close
-// together would give noise, so they repeat the last rate. It needs s.mu.
+// together would give noise, so they repeat the last rate. The caller must hold s.mu.
 func (s *cpuSample) observe(now time.Time, used time.Duration) *pb.UInt64Value {
 	const shortestSpan = 500 * time.Millisecond
 	if span := now.Sub(s.at); s.at.IsZero() || used < s.used {
@@ -58,14 +61,18 @@ type reading struct {
 	startedAt time.Time
 }
 
-func (s *Service) measure(ctx context.Context, c *container) (reading, error) {
-	stats, err := s.rt.Stats(ctx, c.id)
+// statsSource is the runtime's Stats, or its cheaper Usage.
+type statsSource func(context.Context, runtime.ID) (runtime.Stats, error)
+
+func (s *Service) measure(ctx context.Context, c *container, source statsSource) (reading, error) {
+	stats, err := source(ctx, c.id)
 	if err != nil {
 		return reading{}, err
 	}
 	r := reading{container: c, Stats: stats, at: time.Now()}
 	s.mu.Lock()
-	first, stale := c.footprint.at.IsZero(), !c.footprint.measuring && r.at.Sub(c.footprint.at) > footprintAge
+	first := c.footprint.at.IsZero()
+	stale := !c.footprint.measuring && r.at.Sub(c.footprint.at) > footprintAge
 	c.footprint.measuring = c.footprint.measuring || stale
 	s.mu.Unlock()
 	if stale {
@@ -80,24 +87,28 @@ func (s *Service) measure(ctx context.Context, c *container) (reading, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r.rate, r.files, r.resources, r.startedAt = c.cpu.observe(r.at, stats.CPUTime), c.footprint, c.resources(c.notes), c.task.StartedAt
+	r.rate = c.cpu.observe(r.at, stats.CPUTime)
+	r.files = c.footprint
+	r.resources = c.resources(c.notes)
+	r.startedAt = c.task.StartedAt
 	return r, nil
 }
 
 func (s *Service) measureFiles(c *container, done chan<- struct{}) {
 	defer close(done)
-	ctx, cancel := context.WithTimeout(context.Background(), workTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), footprintTimeout)
 	defer cancel()
 	usage, err := s.rt.Footprint(ctx, c.id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.footprint.measuring = false; err == nil {
+	c.footprint.measuring = false
+	if err == nil {
 		c.footprint = footprint{DiskUsage: usage, at: time.Now()}
 	}
 }
 
 // measureAll leaves out the containers that are not running.
-func (s *Service) measureAll(ctx context.Context, filter *pb.ContainerFilter) (readings []reading) {
+func (s *Service) measureAll(ctx context.Context, filter *pb.ContainerFilter, source statsSource) (readings []reading) {
 	filter.State = &pb.ContainerStateValue{State: pb.ContainerState_CONTAINER_RUNNING}
 	s.mu.Lock()
 	selected := s.selectContainers(filter)
@@ -108,7 +119,7 @@ func (s *Service) measureAll(ctx context.Context, filter *pb.ContainerFilter) (r
 		readers.Go(func() {
 			for i := first; i < len(selected); i += statsReaders {
 				var err error
-				if readings[i], err = s.measure(ctx, selected[i]); err != nil && !errors.Is(err, runtime.ErrNotRunning) && !errors.Is(err, runtime.ErrNotFound) {
+				if readings[i], err = s.measure(ctx, selected[i], source); err != nil && !errors.Is(err, runtime.ErrNotRunning) && !errors.Is(err, runtime.ErrNotFound) {
 					slog.Warn("cannot measure a container", "container", selected[i].id, "error", err)
 				}
 			}
@@ -128,8 +139,9 @@ func (r reading) stats(volume runtime.Volume) *pb.ContainerStats {
 	stats.Cpu, stats.Memory, stats.Io = usage(r.Stats, r.at, r.rate)
 	if limit := r.resources.GetMemoryLimitInBytes(); limit > 0 {
 		stats.Memory.AvailableBytes = number(uint64(limit) - min(r.WorkingSetBytes, uint64(limit)))
-		swap := uint64(max(r.resources.GetMemorySwapLimitInBytes()-limit, 0))
-		stats.Swap.SwapAvailableBytes = number(swap - min(r.SwapBytes, swap))
+	}
+	if swap, limited := swapLimit(r.resources); limited {
+		stats.Swap.SwapAvailableBytes = number(uint64(swap) - min(r.SwapBytes, uint64(swap)))
 	}
 	if !r.files.at.IsZero() {
 		stats.WritableLayer = filesystemUsage(volume, r.files.DiskUsage, r.files.at)
@@ -148,7 +160,9 @@ func usage(stats runtime.Stats, at time.Time, rate *pb.UInt64Value) (cpu *pb.Cpu
 		RssBytes: number(stats.AnonymousBytes), PageFaults: number(stats.PageFaults), MajorPageFaults: number(stats.MajorPageFaults),
 	}
 	if pressure := stats.Pressure; pressure != nil {
-		cpu.Psi, memory.Psi, io = psi(pressure.CPU), psi(pressure.Memory), &pb.IoUsage{Timestamp: nanos(at), Psi: psi(pressure.IO)}
+		cpu.Psi = psi(pressure.CPU)
+		memory.Psi = psi(pressure.Memory)
+		io = &pb.IoUsage{Timestamp: nanos(at), Psi: psi(pressure.IO)}
 	}
 	return cpu, memory, io
 }
@@ -169,7 +183,8 @@ func (s *Service) statsOf(readings []reading) (list []*pb.ContainerStats) {
 }
 
 func (s *Service) listContainerStats(ctx context.Context, filter *pb.ContainerStatsFilter) []*pb.ContainerStats {
-	return s.statsOf(s.measureAll(ctx, &pb.ContainerFilter{Id: filter.GetId(), PodSandboxId: filter.GetPodSandboxId(), LabelSelector: filter.GetLabelSelector()}))
+	containers := &pb.ContainerFilter{Id: filter.GetId(), PodSandboxId: filter.GetPodSandboxId(), LabelSelector: filter.GetLabelSelector()}
+	return s.statsOf(s.measureAll(ctx, containers, s.rt.Usage))
 }
 
 // ContainerStats implements CRI. A container that is not running has only its attributes.
@@ -178,8 +193,8 @@ func (s *Service) ContainerStats(ctx context.Context, req *pb.ContainerStatsRequ
 	if err != nil {
 		return nil, err
 	}
-	r, err := s.measure(ctx, c)
-	if errors.Is(err, runtime.ErrNotRunning) {
+	r, err := s.measure(ctx, c, s.rt.Usage)
+	if errors.Is(err, runtime.ErrNotRunning) || c.pod.earlierBoot {
 		return &pb.ContainerStatsResponse{Stats: &pb.ContainerStats{Attributes: c.attributes()}}, nil
 	} else if err != nil {
 		return nil, rpcerror.From(err)

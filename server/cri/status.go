@@ -6,13 +6,14 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/protobuf/proto"
 	pb "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"tasklet/runtime"
 )
 
-// The views need s.mu. What they share with a pod or container never changes.
+// The callers of these views must hold s.mu. What they share with a pod or container never changes.
 
 func nanos(t time.Time) int64 {
 	if t.IsZero() {
@@ -22,7 +23,7 @@ func nanos(t time.Time) int64 {
 }
 
 func (p *pod) state() pb.PodSandboxState {
-	if p.ready() {
+	if p.ready {
 		return pb.PodSandboxState_SANDBOX_READY
 	}
 	return pb.PodSandboxState_SANDBOX_NOTREADY
@@ -37,7 +38,8 @@ func (p *pod) summary() *pb.PodSandbox {
 }
 
 func (p *pod) status() *pb.PodSandboxStatus {
-	config, network := p.Config.Message, &pb.PodSandboxNetworkStatus{}
+	config := p.Config.Message
+	network := &pb.PodSandboxNetworkStatus{}
 	for i, address := range p.notes.Addresses {
 		if i == 0 {
 			network.Ip = address
@@ -54,9 +56,7 @@ func (p *pod) status() *pb.PodSandboxStatus {
 
 func (p *pod) containerStatuses() (all []*pb.ContainerStatus) {
 	for _, c := range p.containers {
-		if c.shown() {
-			all = append(all, c.status())
-		}
+		all = append(all, c.status())
 	}
 	return all
 }
@@ -95,13 +95,14 @@ func (c *container) status() *pb.ContainerStatus {
 		status.Mounts = append(status.Mounts, mount)
 	}
 	if prepared := c.notes.Prepared; c.Windows {
-		status.Resources = &pb.ContainerResources{Windows: config.GetWindows().GetResources()}
+		status.Resources = &pb.ContainerResources{Windows: c.windowsResources(c.notes)}
 	} else if prepared != nil {
 		user := &pb.LinuxContainerUser{Uid: int64(prepared.UID), Gid: int64(prepared.GID)}
 		for _, gid := range prepared.Groups {
 			user.SupplementalGroups = append(user.SupplementalGroups, int64(gid))
 		}
-		status.User, status.StopSignal = &pb.ContainerUser{Linux: user}, criSignal(prepared.StopSignal)
+		status.User = &pb.ContainerUser{Linux: user}
+		status.StopSignal = criSignal(prepared.StopSignal)
 	}
 	if outcome := c.task.Outcome; outcome != nil {
 		status.FinishedAt = nanos(outcome.FinishedAt)
@@ -121,11 +122,14 @@ func exitOf(outcome runtime.Outcome) (code int32, reason string) {
 	case outcome.NotStarted != "":
 		return startError, "StartError"
 	case exit == nil:
-		code, reason = unknown, "ExitStatusUnknown"
+		code = unknown
+		reason = "ExitStatusUnknown"
 	case exit.Signal != 0:
-		code, reason = signalled+int32(exit.Signal), "Error"
+		code = signalled + int32(exit.Signal)
+		reason = "Error"
 	case exit.Code != 0:
-		code, reason = int32(exit.Code), "Error"
+		code = int32(exit.Code)
+		reason = "Error"
 	default:
 		return 0, "Completed"
 	}
@@ -138,21 +142,35 @@ func exitOf(outcome runtime.Outcome) (code int32, reason string) {
 // cause fills in the limit, which under systemd goes with the container's own cgroup.
 func (c *container) cause() string {
 	t := c.task
+	if t.Outcome.Interrupted == lostInReboot {
+		return lostInReboot
+	}
 	if t.Outcome.OOM != nil {
-		outcome, oom := *t.Outcome, *t.Outcome.OOM
+		outcome := *t.Outcome
+		oom := *t.Outcome.OOM
 		oom.LimitBytes = cmp.Or(oom.LimitBytes, uint64(max(c.resources(c.notes).GetMemoryLimitInBytes(), 0)))
-		outcome.OOM, t.Outcome = &oom, &outcome
+		outcome.OOM = &oom
+		t.Outcome = &outcome
 	}
 	return t.Status().GetMessage()
 }
 
 // details is what crictl shows as "info".
 type details struct {
-	PID       int                  `json:"pid,omitempty"`
-	Cgroup    string               `json:"cgroup,omitempty"`
-	SandboxID runtime.ID           `json:"sandboxID,omitempty"`
-	Damage    string               `json:"damage,omitempty"`
-	Config    *pb.PodSandboxConfig `json:"config,omitempty"`
+	PID         int                  `json:"pid,omitempty"`
+	Cgroup      string               `json:"cgroup,omitempty"`
+	SandboxID   runtime.ID           `json:"sandboxID,omitempty"`
+	Damage      string               `json:"damage,omitempty"`
+	Config      *pb.PodSandboxConfig `json:"config,omitempty"`
+	RuntimeSpec *specs.Spec          `json:"runtimeSpec,omitempty"`
+}
+
+// specIfAsked reads a file, so s.mu must not be held.
+func (s *Service) specIfAsked(id runtime.ID, verbose bool) *specs.Spec {
+	if !verbose {
+		return nil
+	}
+	return s.rt.OCISpec(id)
 }
 
 func (d details) ifAsked(verbose bool) map[string]string {
@@ -165,27 +183,29 @@ func (d details) ifAsked(verbose bool) map[string]string {
 
 // PodSandboxStatus implements CRI.
 func (s *Service) PodSandboxStatus(_ context.Context, req *pb.PodSandboxStatusRequest) (*pb.PodSandboxStatusResponse, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p, err := find(s.pods, "pod", req.GetPodSandboxId())
+	p, err := s.pod(req.GetPodSandboxId())
 	if err != nil {
 		return nil, err
 	}
+	spec := s.specIfAsked(p.id, req.GetVerbose())
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return &pb.PodSandboxStatusResponse{
 		Status: p.status(), ContainersStatuses: p.containerStatuses(), Timestamp: time.Now().UnixNano(),
-		Info: details{Config: p.Config.Message}.ifAsked(req.GetVerbose()),
+		Info: details{Config: p.Config.Message, RuntimeSpec: spec}.ifAsked(req.GetVerbose()),
 	}, nil
 }
 
 // ContainerStatus implements CRI.
 func (s *Service) ContainerStatus(_ context.Context, req *pb.ContainerStatusRequest) (*pb.ContainerStatusResponse, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c, err := find(s.containers, "container", req.GetContainerId())
+	c, err := s.container(req.GetContainerId())
 	if err != nil {
 		return nil, err
 	}
-	info := details{Cgroup: c.task.Workload, SandboxID: c.pod.id, Damage: c.task.Damage}
+	spec := s.specIfAsked(c.id, req.GetVerbose())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	info := details{Cgroup: c.task.Workload, SandboxID: c.pod.id, Damage: c.task.Damage, RuntimeSpec: spec}
 	if c.task.Phase() == runtime.Running {
 		info.PID = c.task.PID
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,11 +16,15 @@ import (
 
 	"tasklet/runtime"
 	"tasklet/server/model"
-	"tasklet/server/stored"
+	"tasklet/server/versioned"
 )
 
 func sharedWithHost(options *pb.NamespaceOption) runtime.Namespaces {
-	return runtime.Namespaces{HostNetwork: options.GetNetwork() == pb.NamespaceMode_NODE, HostIPC: options.GetIpc() == pb.NamespaceMode_NODE}
+	return runtime.Namespaces{
+		HostNetwork: options.GetNetwork() == pb.NamespaceMode_NODE,
+		HostIPC:     options.GetIpc() == pb.NamespaceMode_NODE,
+		Users:       usersOf(options),
+	}
 }
 
 func translatePod(config *pb.PodSandboxConfig) (runtime.Pod, error) {
@@ -27,30 +32,38 @@ func translatePod(config *pb.PodSandboxConfig) (runtime.Pod, error) {
 	pod := runtime.Pod{
 		Namespaces:   sharedWithHost(namespacesOf(config)),
 		Hostname:     config.GetHostname(),
+		Ports:        portsOf(config),
 		Sysctls:      map[string]string{},
+		HostProcess:  isHostProcess(config),
 		Kubernetes:   [][2]string{{"K8S_POD_NAMESPACE", metadata.GetNamespace()}, {"K8S_POD_NAME", metadata.GetName()}, {"K8S_POD_UID", metadata.GetUid()}},
 		Annotations:  config.GetAnnotations(),
 		CgroupParent: config.GetLinux().GetCgroupParent(),
 	}
 	if !pod.HostNetwork {
 		// Images expect to ping and to listen on port 80 without root, as under Docker and containerd.
-		pod.Sysctls["net.ipv4.ip_unprivileged_port_start"], pod.Sysctls["net.ipv4.ping_group_range"] = "0", "0 2147483647"
+		pod.Sysctls["net.ipv4.ip_unprivileged_port_start"] = "0"
+		pod.Sysctls["net.ipv4.ping_group_range"] = "0 2147483647"
 	}
 	maps.Copy(pod.Sysctls, config.GetLinux().GetSysctls())
 	if dns := config.GetDnsConfig(); dns != nil {
 		pod.DNS = &runtime.DNS{Servers: dns.GetServers(), Searches: dns.GetSearches(), Options: dns.GetOptions()}
 	}
-	for _, port := range config.GetPortMappings() {
-		if port.GetHostPort() > 0 {
-			pod.Ports = append(pod.Ports, runtime.PortMapping{
-				HostPort: port.GetHostPort(), ContainerPort: port.GetContainerPort(), HostIP: port.GetHostIp(), Protocol: strings.ToLower(port.GetProtocol().String()),
-			})
-		}
-	}
 	var ingressErr, egressErr error
 	pod.Bandwidth.Ingress, ingressErr = bandwidth(config, "kubernetes.io/ingress-bandwidth")
 	pod.Bandwidth.Egress, egressErr = bandwidth(config, "kubernetes.io/egress-bandwidth")
 	return pod, cmp.Or(checkPod(config), ingressErr, egressErr)
+}
+
+// portsOf leaves out the ports that the pod only declares, and does not publish.
+func portsOf(config *pb.PodSandboxConfig) (ports []runtime.PortMapping) {
+	for _, port := range config.GetPortMappings() {
+		if port.GetHostPort() > 0 {
+			ports = append(ports, runtime.PortMapping{
+				HostPort: port.GetHostPort(), ContainerPort: port.GetContainerPort(), HostIP: port.GetHostIp(), Protocol: strings.ToLower(port.GetProtocol().String()),
+			})
+		}
+	}
+	return ports
 }
 
 func bandwidth(config *pb.PodSandboxConfig, annotation string) (int64, error) {
@@ -60,7 +73,8 @@ func bandwidth(config *pb.PodSandboxConfig, annotation string) (int64, error) {
 	}
 	parse := units.FromHumanSize
 	if strings.HasSuffix(text, "i") {
-		parse, text = units.RAMInBytes, text+"B"
+		parse = units.RAMInBytes
+		text += "B"
 	}
 	rate, err := parse(text)
 	if err != nil {
@@ -71,14 +85,15 @@ func bandwidth(config *pb.PodSandboxConfig, annotation string) (int64, error) {
 
 // Launch is the agent's LaunchCRI.
 func Launch(t model.Task) (runtime.Launch, error) {
-	spec, err := stored.Decode[containerSpec](t.Origin)
-	notes, _ := stored.Decode[containerNotes]([]byte(t.Notes.Origin)) // there are none before it is prepared
+	spec, err := versioned.Decode[containerSpec](t.CRISpec)
+	notes, _ := versioned.Decode[containerNotes]([]byte(t.Notes.CRINotes)) // there are none before it is prepared
 	return spec.launch(t.Unit, t.Pod, notes), err
 }
 
 // launch translates a configuration that has been checked.
 func (c containerSpec) launch(id, pod runtime.ID, notes containerNotes) runtime.Launch {
-	config, resources := c.Config.Message, c.resources(notes)
+	config := c.Config.Message
+	resources := c.resources(notes)
 	security := config.GetLinux().GetSecurityContext()
 	launch := runtime.Launch{
 		Description:       fmt.Sprintf("Container %q (%s) of pod %s", config.GetMetadata().GetName(), id, pod),
@@ -99,10 +114,15 @@ func (c containerSpec) launch(id, pod runtime.ID, notes containerNotes) runtime.
 			Mounts:     c.mounts(),
 			Security:   translateSecurity(security),
 			MainOnly:   true,
+
+			KeepImageGroup: true,
+			Annotations:    c.ociAnnotations(pod),
+			CDIDevices:     cdiDevices(config),
 		},
 	}
+	launch.Container.Security.SELinux = c.SELinux
 	if c.Windows {
-		translateWindows(&launch, config.GetWindows())
+		c.translateWindows(&launch, notes)
 	} else if resources != nil {
 		launch.Container.OOMScore = new(int(min(max(resources.GetOomScoreAdj(), -1000), 1000)))
 	}
@@ -120,6 +140,43 @@ func (c containerSpec) launch(id, pod runtime.ID, notes containerNotes) runtime.
 	return launch
 }
 
+// cdiDevices also reads the annotations by which older device plugins name theirs.
+func cdiDevices(config *pb.ContainerConfig) (names []string) {
+	for _, device := range config.GetCDIDevices() {
+		names = append(names, device.GetName())
+	}
+	for key, list := range config.GetAnnotations() {
+		if strings.HasPrefix(key, "cdi.k8s.io/") {
+			names = append(names, strings.Split(list, ",")...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// ociAnnotations are those that containerd gives, by which OCI runtimes, hooks and security
+// tools learn whose container it is. The user's own are left out, since some have power over the host.
+func (c containerSpec) ociAnnotations(podID runtime.ID) map[string]string {
+	pod := c.Pod.Message
+	if pod == nil { // It is an init on Linux, or was made by the first release.
+		return nil
+	}
+	const prefix = "io.kubernetes.cri."
+	annotations := map[string]string{
+		prefix + "container-type":    "sandbox",
+		prefix + "sandbox-id":        string(podID),
+		prefix + "sandbox-name":      pod.GetName(),
+		prefix + "sandbox-namespace": pod.GetNamespace(),
+		prefix + "sandbox-uid":       pod.GetUid(),
+	}
+	if !c.Init {
+		annotations[prefix+"container-type"] = "container"
+		annotations[prefix+"container-name"] = c.Config.Message.GetMetadata().GetName()
+		annotations[prefix+"image-name"] = c.Image.Name
+	}
+	return annotations
+}
+
 // criSignal undoes launch's translation.
 func criSignal(name string) pb.Signal {
 	return pb.Signal(pb.Signal_value["SIGNAL_"+strings.NewReplacer("+", "PLUS", "-", "MINUS").Replace(name)])
@@ -127,9 +184,12 @@ func criSignal(name string) pb.Signal {
 
 func (c containerSpec) pidMode() pb.NamespaceMode {
 	mode := c.Config.Message.GetLinux().GetSecurityContext().GetNamespaceOptions().GetPid()
-	if mode == pb.NamespaceMode_POD && c.Windows { // the zero value, and so no wish
+	switch {
+	case c.Windows && c.Init:
 		return pb.NamespaceMode_CONTAINER
-	} else if mode == pb.NamespaceMode_POD && c.Namespaces.Message.GetPid() == pb.NamespaceMode_NODE {
+	case c.Windows && mode == pb.NamespaceMode_CONTAINER: // It shares no PIDs there, but it joins its pod's init all the same.
+		return pb.NamespaceMode_POD
+	case mode == pb.NamespaceMode_POD && c.Namespaces.Message.GetPid() == pb.NamespaceMode_NODE:
 		return pb.NamespaceMode_NODE
 	}
 	return mode
@@ -137,7 +197,7 @@ func (c containerSpec) pidMode() pb.NamespaceMode {
 
 func (c containerSpec) pidsOf(pod runtime.ID) runtime.ID {
 	if c.pidMode() == pb.NamespaceMode_POD {
-		return initOf(pod)
+		return model.PodInitID(pod)
 	}
 	return c.Target
 }
@@ -153,10 +213,12 @@ func (c containerSpec) mounts() (all []runtime.Mount) {
 			Source: mount.GetHostPath(), Target: mount.GetContainerPath(),
 			Create:   true, // a hostPath volume without a type counts on the runtime for that
 			ReadOnly: mount.GetReadonly(), RecursiveReadOnly: mount.GetRecursiveReadOnly(),
-			Propagation: propagations[mount.GetPropagation()], Options: mount.GetMountOptions(),
+			Propagation: propagations[mount.GetPropagation()], Options: mount.GetMountOptions(), IDs: idsOf(mount),
+			Relabel: mount.GetSelinuxRelabel(),
 		}
 		if image, ok := c.Volumes[i]; ok {
-			translated.Image, translated.Source = image.ID, mount.GetImageSubPath()
+			translated.Image = image.ID
+			translated.Source = mount.GetImageSubPath()
 		}
 		all = append(all, translated)
 	}
@@ -194,8 +256,8 @@ func translateSecurity(given *pb.LinuxContainerSecurityContext) runtime.Security
 }
 
 func profiles(security *pb.LinuxContainerSecurityContext) (seccomp, appArmor runtime.Profile, err error) {
-	//nolint:staticcheck // older clients send only the deprecated fields
-	oldSeccomp, oldAppArmor := security.GetSeccompProfilePath(), security.GetApparmorProfile()
+	oldSeccomp := security.GetSeccompProfilePath() //nolint:staticcheck // older clients send only this
+	oldAppArmor := security.GetApparmorProfile()   //nolint:staticcheck // likewise
 	seccomp, err1 := profile(security.GetSeccomp(), oldSeccomp, runtime.Unconfined)
 	appArmor, err2 := profile(security.GetApparmor(), oldAppArmor, runtime.DefaultIfAny)
 	if seccomp.Kind == runtime.NamedProfile && !filepath.IsAbs(seccomp.Name) {
@@ -233,7 +295,8 @@ func updated(now, change *pb.LinuxContainerResources) *pb.LinuxContainerResource
 		next.MemorySwapLimitInBytes = change.GetMemoryLimitInBytes() // no swap, as before
 	}
 	proto.Merge(next, change)
-	next.OomScoreAdj, next.HugepageLimits = now.GetOomScoreAdj(), now.GetHugepageLimits()
+	next.OomScoreAdj = now.GetOomScoreAdj()
+	next.HugepageLimits = now.GetHugepageLimits()
 	return next
 }
 
@@ -242,6 +305,20 @@ func unlessZero[N int64 | uint64](value N) *N {
 		return nil
 	}
 	return &value
+}
+
+// swapFile is the setting of cgroup v2 by which the kubelet grants swap.
+const swapFile = "memory.swap.max"
+
+// swapLimit is how much swap a container may use, if it has a limit on that.
+func swapLimit(r *pb.LinuxContainerResources) (bytes int64, limited bool) {
+	if text, given := r.GetUnified()[swapFile]; given {
+		bytes, err := units.RAMInBytes(strings.TrimSpace(text))
+		return bytes, err == nil // "max" is none.
+	}
+	memory := r.GetMemoryLimitInBytes()
+	withSwap := r.GetMemorySwapLimitInBytes()
+	return max(withSwap-memory, 0), memory > 0 && withSwap >= 0
 }
 
 // limits gives no swap to a container with a memory limit, unless some is asked for.
@@ -255,6 +332,9 @@ func limits(r *pb.LinuxContainerResources) runtime.Limits {
 		},
 		Memory:  &specs.LinuxMemory{Limit: unlessZero(r.GetMemoryLimitInBytes()), Swap: unlessZero(cmp.Or(r.GetMemorySwapLimitInBytes(), r.GetMemoryLimitInBytes()))},
 		Unified: r.GetUnified(),
+	}
+	if _, given := r.GetUnified()[swapFile]; given {
+		settings.Memory.Swap = nil
 	}
 	for _, limit := range r.GetHugepageLimits() {
 		settings.HugepageLimits = append(settings.HugepageLimits, specs.LinuxHugepageLimit{Pagesize: limit.GetPageSize(), Limit: limit.GetLimit()})

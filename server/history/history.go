@@ -1,5 +1,9 @@
 // Package history keeps the result of the last task of each ID on disk. It is
 // found by path, so it costs no memory and nothing at start-up.
+//
+// A result is in a synced journal before anyone is told of it, so a power cut loses none that was reported.
+//
+// It runs in taskletd, and touches only its own folder in the data folder.
 package history
 
 import (
@@ -17,6 +21,9 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
 	"tasklet/runtime/crashpoint"
+	"tasklet/runtime/redact"
+	"tasklet/runtime/wait"
+	"tasklet/server/model"
 )
 
 const (
@@ -56,48 +63,94 @@ func (s Store) Get(key Key) (*pb.Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	var stored result
-	task := &pb.Task{}
-	if err = json.Unmarshal(text, &stored); err == nil && stored.Version != formatVersion {
-		err = fmt.Errorf("format %d is not known to this release", stored.Version)
-	}
-	if err == nil {
-		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(stored.Task, task)
-	}
+	task, err := decode(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged: %w", path, err)
 	}
+	redactURLs(task)
 	return task, nil
 }
 
-// Put stores an ended task, unless it or a later one of its ID is there. It does
-// not wait for the disk: a power cut can lose the last results.
-func (s Store) Put(task *pb.Task) error {
-	key := KeyOf(task.GetFrameworkId(), task.GetSpec().GetId())
-	if old, err := s.Get(key); err == nil && !old.GetCreateTime().AsTime().Before(task.GetCreateTime().AsTime()) {
-		return nil
+func decode(text []byte) (*pb.Task, error) {
+	var saved result
+	if err := json.Unmarshal(text, &saved); err != nil {
+		return nil, err
+	} else if saved.Version != formatVersion {
+		return nil, fmt.Errorf("format %d is not known to this release", saved.Version)
 	}
+	task := &pb.Task{}
+	return task, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(saved.Task, task)
+}
+
+// encode gives one line.
+func encode(task *pb.Task) ([]byte, error) {
 	encoded, err := protojson.Marshal(task)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	text, err := json.Marshal(result{Version: formatVersion, Task: encoded})
-	if err != nil {
-		return err
+	return append(text, '\n'), err
+}
+
+// Has reports, without reading it, whether a result was stored since a task was created.
+func (s Store) Has(key Key, created time.Time) bool {
+	info, err := os.Stat(filepath.Join(s.dir(key), resultFile))
+	return err == nil && !info.ModTime().Before(created)
+}
+
+// redactURLs is for results that were stored with their URLs whole.
+func redactURLs(task *pb.Task) {
+	model.RedactURLs(task.GetSpec())
+	for _, status := range append([]*pb.Status{task.GetStatus()}, task.GetTimeline()...) {
+		if status != nil {
+			status.Message = redact.Text(status.GetMessage())
+		}
 	}
-	// Tasks of any user must be able to pass through the data folder.
-	if err := errors.Join(os.MkdirAll(filepath.Dir(s.Dir), 0o711), os.MkdirAll(s.dir(key), 0o700)); err != nil {
-		return err
+}
+
+// Put stores an ended task, unless it or a later one of its ID is there. It does
+// not wait for the disk, which is the Journal's job.
+func (s Store) Put(task *pb.Task) error {
+	_, err := s.put(task)
+	return err
+}
+
+// putting keeps a checkpoint of the journal from replacing a later result that is being stored.
+var putting wait.KeyedMutex[string]
+
+func (s Store) put(task *pb.Task) (stored bool, err error) {
+	key := keyOfTask(task)
+	unlock, _ := putting.Lock(context.Background(), s.dir(key))
+	defer unlock()
+	if old, err := s.Get(key); err == nil && !old.GetCreateTime().AsTime().Before(task.GetCreateTime().AsTime()) {
+		return false, nil
+	}
+	text, err := encode(task)
+	if err != nil {
+		return false, err
+	}
+	if err := s.makeDir(s.dir(key)); err != nil {
+		return false, err
 	}
 	defer crashpoint.Around(crashpoint.WriteFile, "history draft")()
-	// At the top, where the next daemon can find it without reading every folder.
+	// The draft is in the top folder, so that after a crash the next daemon can find
+	// and remove it without reading every folder.
 	draft := filepath.Join(s.Dir, ".tmp-"+task.GetIncarnation()+".json")
-	if err := os.WriteFile(draft, append(text, '\n'), 0o600); err != nil {
+	if err := os.WriteFile(draft, text, 0o600); err != nil {
 		_ = os.Remove(draft)
-		return err
+		return false, err
 	}
+	// The file's time is for Has. The kernel's own clock for files lags by milliseconds, which is a short task's whole life.
+	_ = os.Chtimes(draft, time.Time{}, task.GetCreateTime().AsTime())
 	defer crashpoint.Around(crashpoint.Rename, "history")()
-	return os.Rename(draft, filepath.Join(s.dir(key), resultFile))
+	return true, os.Rename(draft, filepath.Join(s.dir(key), resultFile))
+}
+
+func keyOfTask(task *pb.Task) Key { return KeyOf(task.GetFrameworkId(), task.GetSpec().GetId()) }
+
+// makeDir lets tasks of any user pass through the data folder, but not into dir.
+func (s Store) makeDir(dir string) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(s.Dir), 0o711), os.MkdirAll(dir, 0o700))
 }
 
 // KeysAfter returns, in order, the first keys that are greater than after.
@@ -117,7 +170,8 @@ func (s Store) KeysAfter(after Key, most int) ([]Key, error) {
 		}
 		for _, entry := range entries {
 			if key := Key(entry.Name()); key > after && key.Valid() {
-				if keys = append(keys, key); len(keys) == most {
+				keys = append(keys, key)
+				if len(keys) == most {
 					return keys, nil
 				}
 			}

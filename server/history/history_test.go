@@ -58,3 +58,17 @@ func TestKeysComeOnceAndInOrder(t *testing.T) {
 	slices.Sort(want)
 	require.Equal(t, want, got)
 }
+
+func TestCredentialsInAStoredResultAreNotShown(t *testing.T) {
+	s := Store{Dir: t.TempDir()}
+	const url = "https://me:canary@host/a?sig=canary"
+	stored := task("t", 1)
+	stored.Spec.Uris = []*pb.Uri{{Value: url}}
+	stored.Status = &pb.Status{Message: "GET request to " + url + ": 403 Forbidden"}
+	stored.Timeline = []*pb.Status{stored.GetStatus()}
+	require.NoError(t, s.Put(stored))
+	got, err := s.Get(KeyOf("f", "t"))
+	require.NoError(t, err)
+	require.NotContains(t, got.String(), "canary")
+	require.Equal(t, "GET request to https://REDACTED@host/a?REDACTED: 403 Forbidden", got.GetStatus().GetMessage())
+}

@@ -67,7 +67,7 @@ var uses = []use{
 	taskCounter("dropped_output_bytes_total", "Output that could not be written.",
 		func(s *pb.TaskStats) float64 { return float64(s.GetDroppedOutputBytes()) }),
 	taskGauge("processes", "Processes and threads.", (*pb.TaskStats).GetProcesses),
-	taskGauge("memory_bytes", "Memory in use.", (*pb.TaskStats).GetMemoryBytes),
+	taskGauge("memory_bytes", "Memory in use, less inactive file pages.", (*pb.TaskStats).GetMemoryBytes),
 	optional(taskGauge("memory_peak_bytes", "The most memory ever in use.", (*pb.TaskStats).GetMemoryPeakBytes)),
 	optional(taskGauge("memory_limit_bytes", "The memory limit.", (*pb.TaskStats).GetMemoryLimitBytes)),
 	optional(taskGauge("disk_bytes", "Disk in use, if it is limited.", (*pb.TaskStats).GetDiskBytes)),

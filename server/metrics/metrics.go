@@ -1,4 +1,5 @@
 // Package metrics shows a node to Prometheus, and the daemon to pprof.
+// It runs in taskletd, and only reads from the agent.
 package metrics
 
 import (

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/redact"
 )
 
 // Mesos's defaults.
@@ -55,7 +56,8 @@ func checkChecks(spec *pb.TaskSpec) error {
 
 func checkProbe(what string, c *pb.Check, grace *durationpb.Duration) error {
 	negative := func(d *durationpb.Duration) bool { return d.AsDuration() < 0 }
-	port, path := cmp.Or(c.GetHttp().GetPort(), c.GetTcp().GetPort()), cmp.Or(c.GetHttp().GetPath(), "/")
+	port := cmp.Or(c.GetHttp().GetPort(), c.GetTcp().GetPort())
+	path := cmp.Or(c.GetHttp().GetPath(), "/")
 	_, pathErr := url.ParseRequestURI(path)
 	switch {
 	case c.GetProbe() == nil:
@@ -63,17 +65,17 @@ func checkProbe(what string, c *pb.Check, grace *durationpb.Duration) error {
 	case slices.ContainsFunc([]*durationpb.Duration{c.GetDelay(), c.GetInterval(), c.GetTimeout(), grace}, negative):
 		return invalid("the %s has a negative time", what)
 	case c.GetCommand() != nil:
-		return CheckVisit(what, c.GetCommand())
+		return CheckExecCommand(what, c.GetCommand())
 	case port == 0 || port > math.MaxUint16:
 		return invalid("the %s needs a port from 1 to 65535, not %d", what, port)
 	case !strings.HasPrefix(path, "/") || pathErr != nil:
-		return invalid(`the path %.200q of the %s must begin with "/", and be escaped as in a URL`, path, what)
+		return invalid(`the path %.200q of the %s must begin with "/", and be escaped as in a URL`, redact.URL(path), what)
 	}
 	return nil
 }
 
-// Try is how one run of a probe went.
-type Try struct {
+// CheckResult is how one run of a probe went.
+type CheckResult struct {
 	// Answered is false after a timeout, or if the probe could not be made.
 	Answered bool `json:"answered,omitempty"`
 	// Code is an exit code or an HTTP status, or Connected.
@@ -83,8 +85,8 @@ type Try struct {
 // Connected is the Code of a TCP probe that succeeded.
 const Connected = 1
 
-// Healthy judges a try of c.
-func (r Try) Healthy(c *pb.Check) bool {
+// Healthy judges a run of c.
+func (r CheckResult) Healthy(c *pb.Check) bool {
 	const firstGood, firstBad = 200, 400
 	switch {
 	case !r.Answered:
@@ -98,7 +100,7 @@ func (r Try) Healthy(c *pb.Check) bool {
 	}
 }
 
-func (r Try) view(c *pb.Check) *pb.CheckResult {
+func (r CheckResult) view(c *pb.Check) *pb.CheckResult {
 	var view *pb.CheckResult
 	switch {
 	case c == nil:

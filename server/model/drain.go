@@ -10,7 +10,7 @@ import (
 	pb "tasklet/api/tasklet/v1"
 )
 
-// Drain is the operator's order to empty the node. It is replaced, never changed.
+// Drain is the operator's request to empty the node. It is replaced, never changed.
 type Drain struct {
 	At time.Time `json:"at"`
 	// MaxGrace is nil if each task has its own grace period.
@@ -43,15 +43,16 @@ func (d *Drain) View(remaining int) *pb.Drain {
 	return view
 }
 
-// sentence leaves the cause of an earlier kill, and only shortens its grace.
-func (d *Drain) sentence(t *Task, now time.Time, f Framework) Kill {
+// dueKill leaves the cause of an earlier kill, and only shortens its grace.
+func (d *Drain) dueKill(t *Task, now time.Time, f Framework) Kill {
 	kill := t.Notes.Kill
 	if !kill.Wanted() {
 		var policy *pb.KillPolicy
 		if d.MaxGrace != nil && t.Spec.GetKillPolicy().GetGracePeriod() == nil {
 			policy = &pb.KillPolicy{GracePeriod: durationpb.New(*d.MaxGrace)}
 		}
-		if kill = t.WithKill(now, policy, KillDrain, f).Kill; d.MarkGone {
+		kill = t.WithKill(now, policy, KillDrain, f).Kill
+		if d.MarkGone {
 			kill.Cause = KillGone
 		}
 	}

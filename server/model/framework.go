@@ -122,6 +122,7 @@ func (f Framework) CheckUpdate(next *pb.FrameworkSpec) error {
 // keeps the old user and checkpoint flag without complaint.
 func (f Framework) Reregistered(next *pb.FrameworkSpec) *pb.FrameworkSpec {
 	next = proto.CloneOf(next)
-	next.User, next.Checkpoint = f.Spec.GetUser(), f.Spec.GetCheckpoint()
+	next.User = f.Spec.GetUser()
+	next.Checkpoint = f.Spec.GetCheckpoint()
 	return next
 }

@@ -19,10 +19,12 @@ import (
 
 // Group is in the record of each member, and has none of its own. It was
 // admitted if all its members have records, or any has started or ended; so no
-// member's record goes while another member is live.
+// member's record goes while another member is live. Members has their incarnations.
 type Group struct {
 	ID      runtime.ID   `json:"id"`
 	Members []runtime.ID `json:"members"`
+	// DynamicUser is that of the members who have one. As a group ID it also opens the volumes to the others.
+	DynamicUser runtime.UserID `json:"dynamicUser,omitempty"`
 	Shared
 }
 
@@ -43,25 +45,46 @@ func SharedBy(group *pb.TaskGroup) Shared {
 	return shared
 }
 
+// view is the reverse of SharedBy.
+func (s Shared) view() *pb.TaskGroup {
+	group := &pb.TaskGroup{Hostname: s.Hostname}
+	if s.CNI {
+		group.Network = pb.Network_NETWORK_CNI
+	}
+	for _, port := range s.Ports {
+		group.PortMappings = append(group.PortMappings, &pb.PortMapping{
+			HostIp:        port.HostIP,
+			HostPort:      uint32(port.HostPort),
+			ContainerPort: uint32(port.ContainerPort),
+			Protocol:      port.Protocol,
+		})
+	}
+	for _, volume := range s.Volumes {
+		group.Volumes = append(group.Volumes, &pb.SharedVolume{Name: volume.Name, ContainerPath: volume.Target})
+	}
+	return group
+}
+
 // GroupDir is the folder of the volumes of the task's group, beside its sandbox.
 func (a Accepted) GroupDir() string {
 	return filepath.Join(filepath.Dir(a.Sandbox), string(a.Group.ID))
 }
 
-func (a Accepted) sharing() *runtime.Group {
+// runtimeGroup translates the group for the runtime. It is nil for a task by itself.
+func (a Accepted) runtimeGroup() *runtime.Group {
 	g := a.Group
 	if g == nil {
 		return nil
 	}
 	return &runtime.Group{
-		ID: g.ID, Dir: a.GroupDir(), Volumes: g.Volumes,
+		ID: g.ID, Dir: a.GroupDir(), Volumes: g.Volumes, GID: g.DynamicUser,
 		Pod: runtime.Pod{Namespaces: runtime.Namespaces{HostNetwork: !g.CNI}, Hostname: cmp.Or(g.Hostname, string(g.ID)), Ports: g.Ports},
 	}
 }
 
-// GroupFailure says how the task has doomed its group, or is empty.
+// GroupFailure says how the task has failed, for which the rest of its group is killed. Otherwise it is empty.
 func (t *Task) GroupFailure() string {
-	if !t.Ended() {
+	if !t.Ended() || t.Superseded {
 		return ""
 	}
 	state := t.Status().GetState()
@@ -90,7 +113,8 @@ func CheckGroup(group *pb.TaskGroup, token *pb.LaunchToken) ([]resources.List, e
 		if err != nil {
 			return nil, OfMember(spec, err)
 		}
-		requests, ids[spec.GetId()] = append(requests, request), true
+		requests = append(requests, request)
+		ids[spec.GetId()] = true
 	}
 	return requests, cmp.Or(checkNetwork(group), checkVolumes(group))
 }
@@ -115,7 +139,9 @@ func checkVolumes(group *pb.TaskGroup) error {
 	}
 	taken := slices.Clone(ownNames)
 	for _, volume := range group.GetVolumes() {
-		switch name, path := volume.GetName(), volume.GetContainerPath(); {
+		name := volume.GetName()
+		path := volume.GetContainerPath()
+		switch {
 		case !volumeName.MatchString(name):
 			return invalid(`invalid volume name %.80q: use up to 64 letters, digits and "_", with "." and "-" only inside`, name)
 		case slices.Contains(taken, strings.ToLower(name)):
@@ -125,19 +151,9 @@ func checkVolumes(group *pb.TaskGroup) error {
 		}
 		taken = append(taken, strings.ToLower(volume.GetName()))
 	}
-	return nil
-}
-
-// CheckUsers refuses volumes that some members could not reach. Those with an
-// image have them mounted, and root needs no leave.
-func (s Shared) CheckUsers(members []Accepted) error {
-	var first string
-	for _, member := range members {
-		if len(s.Volumes) == 0 || member.Spec.GetContainer() != nil || slices.Contains([]string{"", "root", "0"}, member.User) {
-			continue
-		}
-		if first = cmp.Or(first, member.User); member.User != first {
-			return invalid("a group with volumes can run its tasks without an image as only one user besides root, not %.80q and %.80q", first, member.User)
+	for _, spec := range group.GetTasks() {
+		if err := checkNamedVolumes(spec, taken); err != nil {
+			return OfMember(spec, err)
 		}
 	}
 	return nil

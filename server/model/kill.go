@@ -5,6 +5,7 @@ import (
 	"time"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/disk"
 )
 
 // DefaultGrace is the grace period of a task without a kill policy.
@@ -20,15 +21,27 @@ type Kill struct {
 	// Delivered is true once the task has been told, so that a restart does not
 	// repeat a signal that many programs take the second time as "quit now".
 	Delivered bool `json:"delivered,omitempty"`
+	// Final is true if a client has asked for a kill since. No attempt then follows, whatever the Cause.
+	Final bool `json:"final,omitempty"`
 	// Detail is for people, and goes with KillGroup, KillUnhealthy and KillDisk.
 	Detail string  `json:"detail,omitempty"`
 	Disk   DiskUse `json:"disk,omitzero"`
 }
 
-// DiskUse is a measurement against a limit.
+// DiskUse is a measurement against a limit or, with Filled, against the node's disk.
 type DiskUse struct {
 	UsedBytes  int64 `json:"usedBytes"`
 	LimitBytes int64 `json:"limitBytes"`
+	UsedInodes int64 `json:"usedInodes,omitempty"`
+	// Filled is what the node's disk ran short of.
+	Filled disk.Resource `json:"filled,omitempty"`
+	// InVolumes is true if it is the group's volumes that filled it.
+	InVolumes bool `json:"inVolumes,omitempty"`
+	// InNamedVolume is true if it is one of those, of which nothing is ever removed.
+	InNamedVolume bool `json:"inNamedVolume,omitempty"`
+	// Refused is true if writes may have failed. A task that exits by itself then has
+	// not done its work, whatever its exit code says.
+	Refused bool `json:"refused,omitempty"`
 }
 
 // Wanted reports whether there is an intent at all.
@@ -48,6 +61,12 @@ const (
 	KillUnhealthy KillCause = "unhealthy"
 	KillOverdue   KillCause = "overdue"
 	KillDisk      KillCause = "disk"
+	// KillSuperseded makes way for the next attempt.
+	KillSuperseded KillCause = "superseded"
+	// KillUnsubscribed is for an executor that has passed the SubscribeTimeout.
+	KillUnsubscribed KillCause = "unsubscribed"
+	// KillDaemonDeaths is for a launch that has reached MaxDaemonDeaths.
+	KillDaemonDeaths KillCause = "daemon-deaths"
 )
 
 // WithKill returns the notes after a kill. A later kill can only bring the
@@ -62,6 +81,9 @@ func (t *Task) WithKill(now time.Time, policy *pb.KillPolicy, cause KillCause, f
 	case deadline.Before(notes.Kill.Deadline):
 		notes.Kill.Deadline = deadline
 	}
+	if !t.Ended() && cause == KillRequested && notes.Kill.Cause != cause {
+		notes.Kill.Final = true
+	}
 	return notes
 }
 
@@ -75,21 +97,39 @@ func (t *Task) WithDiskUse(now time.Time, use DiskUse, what string) Notes {
 	return notes
 }
 
-// Sentence is the kill that the task is due now, asked for or not.
-func (t *Task) Sentence(now time.Time, f Framework) Kill {
-	kill, due := t.Notes.Kill, t.due()
-	switch drain := t.Around.Drain; {
+// WithFetchOverLimit returns the notes after a fetch has stopped at the task's disk limit.
+func (t *Task) WithFetchOverLimit(now time.Time, use DiskUse) Notes {
+	notes := t.Notes
+	if !t.Ended() && !notes.Kill.Wanted() {
+		notes.Kill = Kill{At: now, Deadline: now, Cause: KillDisk, Detail: "its fetched files", Disk: use}
+	}
+	return notes
+}
+
+// DueKill is the kill that should be in the task's record now. It is the one that
+// is there, unless a teardown, a drain, the next attempt, a time limit, its group's
+// failure or the daemon's deaths call for a new one, or for an earlier deadline.
+func (t *Task) DueKill(now time.Time, f Framework) Kill {
+	kill := t.Notes.Kill
+	due := t.due()
+	switch drain := t.External.Drain; {
 	case t.Ended():
 	case !kill.Wanted() && f.TearingDown:
 		kill = t.WithKill(now, nil, KillTeardown, f).Kill
 	case drain != nil:
-		kill = drain.sentence(t, now, f)
+		kill = drain.dueKill(t, now, f)
 	case kill.Wanted():
+	case t.Superseded:
+		kill = t.WithKill(now, nil, KillSuperseded, f).Kill
+	case t.Launching() && t.Notes.DaemonDeaths >= MaxDaemonDeaths:
+		kill = Kill{At: now, Deadline: now, Cause: KillDaemonDeaths}
 	case !due.IsZero() && !now.Before(due):
 		kill = Kill{At: now, Deadline: now, Cause: KillOverdue}
-	case t.Around.GroupFailure != "":
+	case !t.subscribeBy().IsZero() && !now.Before(t.subscribeBy()):
+		kill = Kill{At: now, Deadline: now, Cause: KillUnsubscribed}
+	case t.External.GroupFailure != "":
 		kill = t.WithKill(now, nil, KillGroup, f).Kill
-		kill.Detail = t.Around.GroupFailure
+		kill.Detail = t.External.GroupFailure
 	}
 	return kill
 }

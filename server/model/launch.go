@@ -17,20 +17,59 @@ func (n Node) Launch(unit runtime.ID, a Accepted) runtime.Launch {
 		ParentDescription: "Tasks of framework " + strconv.Quote(a.Framework),
 		Env:               n.environment(a),
 		User:              a.User,
+		DynamicUser:       a.DynamicUser,
+		Unprivileged:      a.Spec.GetUnprivileged(),
+		Grace:             durationOr(a.Spec.GetKillPolicy().GetGracePeriod(), DefaultGrace),
+		MaxTime:           max(a.Spec.GetMaxCompletionTime().AsDuration(), 0),
 		Sandbox:           a.Sandbox,
-		Limits:            Allotment{Request: a.Request, Limits: a.Spec.GetLimits()}.Runtime(),
+		Limits:            Allocation{Request: a.Request, Limits: a.Spec.GetLimits()}.Runtime(),
 		Console:           console(a),
-		Container:         container(unit, a.Spec.GetContainer()),
-		Group:             a.sharing(),
+		Container:         container(a.incarnation(unit), a.Spec.GetContainer()),
+		Group:             a.runtimeGroup(),
+		Volumes:           n.namedVolumes(a.Spec),
+	}
+	applyProcessSettings(&launch, a.Spec)
+	if launch.Container != nil {
+		launch.Container.Credentials = Credentials(a.Framework, a.Spec.GetContainer().GetRegistryLogin())
+	}
+	if launch.Unprivileged && launch.Container != nil {
+		confine(launch.Container, launch.Group)
 	}
 	launch = WithCommand(launch, a.Spec.GetCommand())
 	launch.Env = append(launch.Env, "MESOS_ALLOCATION_ROLE="+a.Role) // which Mesos lets no task set
 	return launch
 }
 
+// confine takes from an unprivileged task's container what would be power over the node.
+func confine(c *runtime.Container, group *runtime.Group) {
+	// A device file in its sandbox or a volume could be opened by a task without an image, which no device rule binds.
+	dropUnlessAdded(&c.Security, "MKNOD")
+	pod := c.OwnPod
+	if group != nil {
+		pod = group.Pod
+	}
+	if pod.HostNetwork {
+		// It could read all the host's traffic, and in that other principals' secrets.
+		dropUnlessAdded(&c.Security, "NET_RAW")
+	}
+	// A policy has judged these paths by their names alone.
+	for i := range c.Mounts {
+		c.Mounts[i].NoLinks = true
+	}
+}
+
+// dropUnlessAdded leaves a capability that the task names, which a policy has then granted.
+func dropUnlessAdded(security *runtime.Security, name string) {
+	if !hasCapability(security.AddCapabilities, name) {
+		security.DropCapabilities = append(security.DropCapabilities, name)
+	}
+}
+
 // WithCommand has a launch run command, with its variables added.
 func WithCommand(launch runtime.Launch, command *pb.Command) runtime.Launch {
-	launch.Shell, launch.Argv, launch.Program = command.GetShell(), command.GetArgv(), ""
+	launch.Shell = command.GetShell()
+	launch.Argv = command.GetArgv()
+	launch.Program = ""
 	if len(launch.Argv) > 0 {
 		launch.Program = cmp.Or(command.GetProgram(), launch.Argv[0])
 	}
@@ -60,7 +99,18 @@ func (n Node) environment(a Accepted) []string {
 	}
 }
 
-// console is nil where the task can write straight to its files.
+// ExecutorEnvironment tells a custom executor where to subscribe, and to do so again whenever it is cut off.
+func ExecutorEnvironment(endpoint string) []string {
+	return []string{
+		"MESOS_AGENT_ENDPOINT=" + endpoint,
+		"MESOS_SLAVE_PID=slave(1)@" + endpoint,
+		"MESOS_CHECKPOINT=1",
+		"MESOS_RECOVERY_TIMEOUT=7days",
+		"MESOS_SUBSCRIPTION_BACKOFF_MAX=2secs",
+	}
+}
+
+// console is nil for a task that needs only its output kept.
 func console(a Accepted) *runtime.Console {
 	const defaultFiles = 4
 	c := runtime.Console{Terminal: a.Spec.GetTerminal(), Stdin: a.Spec.GetStdin()}
@@ -80,7 +130,7 @@ func URIs(spec *pb.TaskSpec) (uris []fetcher.URI) {
 	for _, uri := range spec.GetUris() {
 		uris = append(uris, fetcher.URI{
 			Value: uri.GetValue(), Executable: uri.GetExecutable(), Extract: uri.Extract == nil || uri.GetExtract(),
-			Cache: uri.GetCache(), OutputFile: uri.GetOutputFile(), SHA256: uri.GetSha256(),
+			Cache: uri.GetCache(), OutputFile: uri.GetOutputFile(), SHA256: uri.GetSha256(), NoLinks: spec.GetUnprivileged(),
 		})
 	}
 	return uris

@@ -168,11 +168,11 @@ func TestUpdatesAreAFunctionOfTheRecord(t *testing.T) {
 				if unit.Phase() == runtime.Created {
 					unit.StartedAt = at(clock)
 				}
-			case Ask, Force:
-				task.Done.Asked, task.Done.Forced = true, action == Force
+			case StopGracefully, StopForcibly:
+				task.Done.StoppedGracefully, task.Done.StoppedForcibly = true, action == StopForcibly
 				if unit.Phase() == runtime.Created {
 					end(runtime.Outcome{NotStarted: "stopped"})
-				} else if action == Force {
+				} else if action == StopForcibly {
 					end(runtime.Outcome{Exit: &runtime.Exit{Signal: 9}})
 				}
 			case Release:

@@ -105,11 +105,11 @@ func FuzzTaskOf(f *testing.F) {
 		task := TaskOf(runtime.Unit{Definition: runtime.Definition{ID: def.ID, Spec: spec, Notes: notes}, Progress: runtime.Progress{StartedAt: at(1)}})
 		_, err := proto.Marshal(task.View())
 		require.NoError(t, err)
-		if action, _ := task.Next(at(1), framework()); action == Ask || action == Force {
+		if action, _ := task.Next(at(1), framework()); action == StopGracefully || action == StopForcibly {
 			require.True(t, task.Notes.Kill.Wanted())
 		}
 		task.Notes = task.WithKill(at(2), grace(0), KillRequested, framework())
 		action, _ := task.Next(task.Notes.Kill.Deadline, framework())
-		require.Equal(t, Force, action)
+		require.Equal(t, StopForcibly, action)
 	})
 }

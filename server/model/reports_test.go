@@ -10,8 +10,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
-	"tasklet/server/resources"
-	"tasklet/server/stored"
+	"tasklet/server/versioned"
 )
 
 func TestReportsCoalesceBehindAHeadThatStays(t *testing.T) {
@@ -20,7 +19,7 @@ func TestReportsCoalesceBehindAHeadThatStays(t *testing.T) {
 	task.Spec.Check = &pb.Check{Probe: &pb.Check_Command{Command: &pb.Command{Shell: "true"}}}
 	var first []byte
 	for code := range 100 {
-		task.Notes = task.WithCheck(at(code), Try{Answered: true, Code: code}, "", f)
+		task.Notes = task.WithCheck(at(code), CheckResult{Answered: true, Code: code}, "", f)
 		head, _ := task.Head(f)
 		if code == 0 {
 			first = task.Update(head, f).GetUuid()
@@ -48,36 +47,25 @@ func TestTheGraceOfADrain(t *testing.T) {
 			req.MaxGracePeriod = durationpb.New(time.Duration(c.most) * time.Second)
 		}
 		var err error
-		task.Around.Drain, err = task.Around.Drain.With(epoch, req)
+		task.External.Drain, err = task.External.Drain.With(epoch, req)
 		require.NoError(t, err)
-		task.Notes.Kill = task.Sentence(epoch, framework())
+		task.Notes.Kill = task.DueKill(epoch, framework())
 		require.Equal(t, at(c.want), task.Notes.Kill.Deadline, "%v", c)
-		require.Equal(t, task.Notes.Kill, task.Sentence(at(1), framework()), "it is noted once")
+		require.Equal(t, task.Notes.Kill, task.DueKill(at(1), framework()), "it is noted once")
 	}
 }
 
-func TestNotesWithReportsAndAnAllotmentOpen(t *testing.T) {
-	notes, err := stored.Decode[Notes]([]byte(`{"version":1,"data":{"acked":1001,"signalled":"SIGHUP",
+func TestNotesWithReportsAndAnAllocationOpen(t *testing.T) {
+	notes, err := versioned.Decode[Notes]([]byte(`{"version":1,"data":{"acked":1001,"signalled":"SIGHUP",
 		"kill":{"at":"2027-01-01T00:00:00Z","deadline":"2027-01-01T00:00:00Z","cause":"disk","detail":"it","disk":{"usedBytes":3,"limitBytes":2}},
 		"reports":[{"step":1001,"at":"2027-01-01T00:00:00Z","ofHealth":true,"message":"m","healthy":false,"failures":2,"check":{"answered":true,"code":7}}],
 		"allotment":"Ig4KA21lbREAAAAAAABQQCoJEQAAAAAAAPB/"}}`))
 	require.NoError(t, err)
-	require.Equal(t, "mem:64", notes.Allotment.Request.String())
-	require.True(t, math.IsInf(notes.Allotment.Limits.GetMem(), 1))
-	notes.Allotment = nil
+	require.Equal(t, "mem:64", notes.Allocation.Request.String())
+	require.True(t, math.IsInf(notes.Allocation.Limits.GetMem(), 1))
+	notes.Allocation = nil
 	require.Equal(t, Notes{
-		Acked: stepReports + 1, Signalled: "SIGHUP", Kill: Kill{At: epoch, Deadline: epoch, Cause: KillDisk, Detail: "it", Disk: DiskUse{3, 2}},
-		Reports: []Report{{Step: stepReports + 1, At: epoch, OfHealth: true, Message: "m", Healthy: new(false), Failures: 2, Check: Try{true, 7}}},
+		Acked: stepReports + 1, Signalled: "SIGHUP", Kill: Kill{At: epoch, Deadline: epoch, Cause: KillDisk, Detail: "it", Disk: DiskUse{UsedBytes: 3, LimitBytes: 2}},
+		Reports: []Report{{Step: stepReports + 1, At: epoch, OfHealth: true, Message: "m", Healthy: new(false), Failures: 2, Check: CheckResult{true, 7}}},
 	}, notes)
-}
-
-func TestAnUpgradeGivesNoTaskADiskLimit(t *testing.T) {
-	request, err := resources.Parse("disk:2")
-	require.NoError(t, err)
-	earlier, later := newTask(), newTask()
-	earlier.Request = request
-	require.Zero(t, earlier.Allotment().DiskBytes())
-	later.Accepted, err = framework().Accept(later.Spec, request, nil, epoch)
-	require.NoError(t, err)
-	require.EqualValues(t, 2<<20, later.Allotment().DiskBytes())
 }

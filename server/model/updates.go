@@ -16,24 +16,32 @@ import (
 // go into UUIDs.
 type Step int
 
-// The steps. Staging has no update.
+// The steps. Staging has no update. Each attempt but the first begins at StepRestarting.
 const (
-	StepStaging  Step = 0
-	StepStarting Step = 10
-	StepRunning  Step = 20
-	StepKilling  Step = 30
-	StepEnded    Step = 40
+	StepStaging    Step = 0
+	StepRestarting Step = 5
+	StepStarting   Step = 10
+	StepRunning    Step = 20
+	StepKilling    Step = 30
+	StepEnded      Step = 40
 	// A task's reports are numbered on from stepReports, and come before StepKilling.
 	stepReports Step = 1000
 )
 
-// phase is StepRunning for a report, and otherwise s.
+// phase is StepRunning for a report, StepStaging for a restart, and otherwise s.
 func (s Step) phase() Step {
-	if s > stepReports {
+	switch {
+	case s > stepReports:
 		return StepRunning
+	case s == StepRestarting:
+		return StepStaging
+	default:
+		return s
 	}
-	return s
 }
+
+// Staging reports whether an attempt at this step has neither started nor ended.
+func (s Step) Staging() bool { return s.phase() == StepStaging }
 
 func (s Step) precedes(other Step) bool {
 	return cmp.Or(cmp.Compare(s.phase(), other.phase()), cmp.Compare(s, other)) < 0
@@ -44,6 +52,10 @@ func (t *Task) Step() Step {
 	switch {
 	case t.Ended():
 		return StepEnded
+	case t.IsAssigned():
+		return t.Notes.Assignment.step()
+	case t.StartedAt.IsZero() && t.Restarted():
+		return StepRestarting
 	case t.StartedAt.IsZero():
 		return StepStaging
 	case t.Notes.Kill.Wanted():
@@ -57,9 +69,19 @@ func (t *Task) Step() Step {
 
 // StepAfter returns the first update after a step that f is to be sent.
 func (t *Task) StepAfter(after Step, f Framework) (Step, bool) {
+	for _, update := range t.Notes.Assignment.Updates {
+		if after.precedes(update.Step) {
+			return update.Step, true
+		}
+	}
 	started := !t.StartedAt.IsZero()
 	report := slices.IndexFunc(t.Notes.Reports, func(r Report) bool { return after.precedes(r.Step) })
 	switch {
+	case t.Superseded:
+		// A restart cannot wait for a scheduler, so the next attempt's first update stands for these.
+		return after, false
+	case t.Restarted() && after.precedes(StepRestarting):
+		return StepRestarting, true
 	case started && after.precedes(StepStarting):
 		return StepStarting, true
 	case started && after.precedes(StepRunning):
@@ -94,7 +116,7 @@ func (t *Task) newUpdate(status *pb.Status, f Framework) *pb.Update {
 	return &pb.Update{
 		FrameworkId: t.Framework,
 		TaskId:      t.Spec.GetId(),
-		Incarnation: string(t.Unit),
+		Incarnation: string(t.Incarnation()),
 		Status:      status,
 		LatestState: f.Sees(t.Status().GetState()),
 		Addresses:   t.Addresses,
@@ -102,6 +124,9 @@ func (t *Task) newUpdate(status *pb.Status, f Framework) *pb.Update {
 }
 
 func (t *Task) uuid(step Step) []byte {
+	if update, _ := t.Notes.Assignment.at(step); update.UUID != nil {
+		return update.UUID
+	}
 	id := uuid.NewSHA1(uuid.Nil, []byte(string(t.Unit)+"/"+strconv.Itoa(int(step))))
 	return id[:]
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/runtime/fetcher"
 	"tasklet/server/resources"
 )
 
@@ -48,12 +49,10 @@ func CheckLaunch(spec *pb.TaskSpec, token *pb.LaunchToken) (resources.List, erro
 	if size := proto.Size(spec); size > MaxSpecBytes {
 		return nil, invalid("the task's spec is %d bytes, over the limit of %d; put large data in a file", size, MaxSpecBytes)
 	}
-	if token != nil && (token.GetValue() == "" || len(token.GetValue()) > MaxTokenBytes || !token.GetExpireTime().IsValid()) {
-		return nil, invalid("a launch token needs a value of 1 to %d bytes and an expire time", MaxTokenBytes)
-	}
-	if err := cmp.Or(CheckID("task", spec.GetId()), checkCommand(spec.GetCommand(), spec.GetContainer() != nil),
+	if err := cmp.Or(checkToken(token), CheckID("task", spec.GetId()), checkCommand(spec.GetCommand(), spec.GetContainer() != nil || isAssigned(spec)),
 		checkContainer(spec.GetContainer(), spec.GetCommand()), CheckKillPolicy(spec.GetKillPolicy()),
-		checkChecks(spec), checkOptions(spec), CheckLabels(spec.GetLabels())); err != nil {
+		checkChecks(spec), checkOptions(spec), checkNamedVolumes(spec, ownNames), checkProcessSettings(spec), checkContainerFiles(spec),
+		checkRestartPolicy(spec.GetRestartPolicy()), CheckLabels(spec.GetLabels())); err != nil {
 		return nil, err
 	}
 	request, err := resources.FromProto(spec.GetResources())
@@ -63,8 +62,20 @@ func CheckLaunch(spec *pb.TaskSpec, token *pb.LaunchToken) (resources.List, erro
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
-	return request, nil
+	return request, checkReservedPart(spec, request)
 }
+
+// checkToken accepts nil too.
+func checkToken(token *pb.LaunchToken) error {
+	if token != nil && (token.GetValue() == "" || len(token.GetValue()) > MaxTokenBytes || !token.GetExpireTime().IsValid()) {
+		return invalid("a launch token needs a value of 1 to %d bytes and an expire time", MaxTokenBytes)
+	}
+	return nil
+}
+
+// ErrFixedByMesos refuses to change what a task with Mesos settings holds, or when it runs.
+var ErrFixedByMesos = status.Error(codes.FailedPrecondition,
+	"an executor, its tasks and a task on reserved resources cannot be queued, updated, restarted or replaced; leave that to its framework")
 
 // CheckLabels counts them. Their size is part of the spec's.
 func CheckLabels(labels map[string]string) error {
@@ -78,6 +89,8 @@ func checkOptions(spec *pb.TaskSpec) error {
 	switch rotation := spec.GetOutputRotation(); {
 	case spec.GetMaxCompletionTime().AsDuration() < 0:
 		return invalid("the max_completion_time %v is negative", spec.GetMaxCompletionTime().AsDuration())
+	case spec.GetMesos() != nil && spec.GetRestartPolicy() != nil:
+		return ErrFixedByMesos
 	case len(spec.GetUris()) > MaxURIs:
 		return invalid("the task has %d URIs, over the limit of %d; put the files in an archive", len(spec.GetUris()), MaxURIs)
 	case rotation != nil && (rotation.GetMaxBytes() < MinOutputBytes || rotation.GetMaxBytes() > math.MaxInt64):
@@ -85,16 +98,14 @@ func checkOptions(spec *pb.TaskSpec) error {
 	case rotation.GetFiles() == 1 || rotation.GetFiles() > MaxOutputFiles:
 		return invalid("output is rotated over 2 to %d files, not %d", MaxOutputFiles, rotation.GetFiles())
 	}
-	for _, uri := range URIs(spec) {
-		if err := uri.Check(); err != nil {
-			return invalid("%v", err)
-		}
+	if err := fetcher.Check(URIs(spec)); err != nil {
+		return invalid("%v", err)
 	}
-	return nil
+	return checkNotRedacted(spec)
 }
 
-// CheckVisit validates a command that is to run beside a task's own.
-func CheckVisit(what string, c *pb.Command) error {
+// CheckExecCommand validates a command that is to run beside a task's own.
+func CheckExecCommand(what string, c *pb.Command) error {
 	switch {
 	case !hasCommand(c):
 		return invalid("the %s has no command; set either shell or argv", what)

@@ -1,4 +1,5 @@
-// Package probe makes one try of a task's check.
+// Package probe runs a task's check once: a command, an HTTP request or a TCP
+// connection. It runs in taskletd, and reaches the task only through the runtime's sessions.
 package probe
 
 import (
@@ -16,6 +17,7 @@ import (
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime"
+	"tasklet/runtime/redact"
 	"tasklet/server/model"
 )
 
@@ -27,37 +29,46 @@ type Target struct {
 	Sessions runtime.Sessions
 	Unit     runtime.ID
 	Launch   runtime.Launch
+	// Secrets are taken out of what is kept of a check's output.
+	Secrets []string
 }
 
-// Run returns how a try went, also in words that follow "the check". An error is
-// the node's fault, or means that the task has ended: it says nothing of its health.
-func (t Target) Run(ctx context.Context, check *pb.Check) (try model.Try, how string, err error) {
+// Run returns how the check went. An error is the node's fault, or means that the
+// task has ended: it says nothing of its health.
+func (t Target) Run(ctx context.Context, check *pb.Check) (try model.CheckTry, err error) {
 	timeout := model.ScheduleOf(check).Timeout
-	trying, cancel := context.WithTimeout(ctx, cmp.Or(timeout, never))
+	limited, cancel := context.WithTimeout(ctx, cmp.Or(timeout, never))
 	defer cancel()
 	switch {
 	case check.GetHttp() != nil:
-		try, how, err = t.get(trying, check.GetHttp())
+		try, err = t.get(limited, check.GetHttp())
 	case check.GetTcp() != nil:
-		try, how, err = t.connect(trying, check.GetTcp())
+		try.Result, try.How, err = t.connect(limited, check.GetTcp())
 	default:
-		try, how, err = t.run(trying, check.GetCommand())
+		try, err = t.run(limited, check.GetCommand())
 	}
-	if deadline, _ := trying.Deadline(); ctx.Err() != nil {
-		return model.Try{}, "", ctx.Err()
-	} else if (err != nil || !try.Healthy(check)) && !time.Now().Before(deadline) {
-		return model.Try{}, fmt.Sprintf("timed out after %v", timeout), nil
+	if ctx.Err() != nil {
+		return model.CheckTry{}, ctx.Err()
 	}
-	return try, how, err
+	// The clock decides, since a dial can fail at the deadline before the context has ended.
+	deadline, _ := limited.Deadline()
+	if (err != nil || !try.Result.Healthy(check)) && !time.Now().Before(deadline) {
+		return model.CheckTry{How: fmt.Sprintf("timed out after %v", timeout), Output: try.Output}, nil
+	}
+	return try, err
 }
 
-// run keeps none of the output, which could hold a secret.
-func (t Target) run(ctx context.Context, command *pb.Command) (model.Try, string, error) {
-	code, err := t.Sessions.Exec(ctx, t.Unit, model.WithCommand(t.Launch, command), runtime.Streams{})
+func (t Target) run(ctx context.Context, command *pb.Command) (model.CheckTry, error) {
+	printed := newOutput(t.Secrets)
+	code, err := t.Sessions.Exec(ctx, t.Unit, model.WithCommand(t.Launch, command), runtime.Streams{Out: printed, Err: printed})
 	if errors.Is(err, runtime.ErrRefused) {
-		return model.Try{}, "could not be run: " + err.Error(), nil
+		return model.CheckTry{How: "could not be run: " + err.Error()}, nil
 	}
-	return model.Try{Answered: true, Code: code}, "exited with status " + strconv.Itoa(code), err
+	try := model.CheckTry{Result: model.CheckResult{Answered: true, Code: code}, How: "exited with status " + strconv.Itoa(code)}
+	if code != 0 || err != nil {
+		try.Output = printed.end()
+	}
+	return try, err
 }
 
 func loopback(port uint32, ipv6 bool) netip.AddrPort {
@@ -79,20 +90,21 @@ func (t Target) dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 	return conn, err
 }
 
-func (t Target) connect(ctx context.Context, probe *pb.TcpProbe) (model.Try, string, error) {
+func (t Target) connect(ctx context.Context, probe *pb.TcpProbe) (model.CheckResult, string, error) {
 	conn, err := t.dial(ctx, loopback(probe.GetPort(), probe.GetIpv6()))
 	if fault, ok := errors.AsType[nodeFault](err); ok {
-		return model.Try{}, "", fault.error
+		return model.CheckResult{}, "", fault.error
 	} else if err != nil {
-		return model.Try{Answered: true}, "failed: " + err.Error(), nil //nolint:nilerr // a refusal is the probe's result
+		return model.CheckResult{Answered: true}, "failed: " + err.Error(), nil //nolint:nilerr // a refusal is the probe's result
 	}
 	_ = conn.Close()
-	return model.Try{Answered: true, Code: model.Connected}, "connected", nil
+	return model.CheckResult{Answered: true, Code: model.Connected}, "connected", nil
 }
 
-func (t Target) get(ctx context.Context, probe *pb.HttpProbe) (model.Try, string, error) {
+func (t Target) get(ctx context.Context, probe *pb.HttpProbe) (model.CheckTry, error) {
 	const mostRedirects, mostHeaderBytes = 10, 64 << 10
-	home, scheme := loopback(probe.GetPort(), probe.GetIpv6()), "http"
+	home := loopback(probe.GetPort(), probe.GetIpv6())
+	scheme := "http"
 	if probe.GetHttps() {
 		scheme = "https"
 	}
@@ -124,15 +136,22 @@ func (t Target) get(ctx context.Context, probe *pb.HttpProbe) (model.Try, string
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+"://"+home.String()+probe.GetPath(), nil)
 	if err != nil {
-		return model.Try{}, "", err
+		return model.CheckTry{}, err
 	}
 	request.Header.Set("User-Agent", "tasklet-check")
 	response, err := client.Do(request)
 	if fault, ok := errors.AsType[nodeFault](err); ok {
-		return model.Try{}, "", fault.error
+		return model.CheckTry{}, fault.error
 	} else if err != nil {
-		return model.Try{}, fmt.Sprint("failed: ", errors.Unwrap(err)), nil
+		return model.CheckTry{How: fmt.Sprint("failed: ", redact.Error(errors.Unwrap(err)))}, nil
 	}
-	_ = response.Body.Close()
-	return model.Try{Answered: true, Code: response.StatusCode}, "got the status " + strconv.Itoa(response.StatusCode), nil
+	defer response.Body.Close()
+	try := model.CheckTry{Result: model.CheckResult{Answered: true, Code: response.StatusCode}, How: "got the status " + strconv.Itoa(response.StatusCode)}
+	if response.StatusCode >= http.StatusBadRequest {
+		// The status is the answer, so a body that never ends must not make a timeout of it.
+		deadline, _ := ctx.Deadline()
+		defer time.AfterFunc(min(time.Until(deadline)/2, time.Second), func() { _ = response.Body.Close() }).Stop()
+		try.Output = newOutput(t.Secrets).beginningOf(response.Body)
+	}
+	return try, nil
 }

@@ -32,12 +32,12 @@ func TestATryThatTimesOutLeavesNoConnection(t *testing.T) {
 			ours, theirs := net.Pipe()
 			defer theirs.Close()
 			require.NoError(t, theirs.SetDeadline(time.Now().Add(20*time.Second)))
-			try, how, err := probe.Target{Sessions: hungTask{conn: ours}}.Run(t.Context(), &pb.Check{
+			try, err := probe.Target{Sessions: hungTask{conn: ours}}.Run(t.Context(), &pb.Check{
 				Probe: &pb.Check_Http{Http: &pb.HttpProbe{Port: 1, Https: https}}, Timeout: durationpb.New(200 * time.Millisecond),
 			})
 			require.NoError(t, err)
-			require.False(t, try.Answered)
-			require.Equal(t, "timed out after 200ms", how)
+			require.False(t, try.Result.Answered)
+			require.Equal(t, "timed out after 200ms", try.How)
 			_, err = io.Copy(io.Discard, theirs)
 			require.NoError(t, err, "the connection is still open")
 		})

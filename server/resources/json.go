@@ -37,7 +37,7 @@ func parseJSON(text string) (List, error) {
 	for _, e := range entries {
 		r, err := e.resource()
 		if err != nil {
-			return nil, fmt.Errorf("resource %q: %w", e.Name, err)
+			return nil, fmt.Errorf("resource %.80q: %w", e.Name, err)
 		}
 		given = append(given, r)
 	}

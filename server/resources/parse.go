@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -15,12 +14,29 @@ import (
 	pb "tasklet/api/tasklet/v1"
 )
 
+const (
+	// maxTextBytes limits the text of a list of resources or attributes.
+	maxTextBytes  = 1 << 20
+	maxAttributes = 4096
+)
+
+func checkLength(text, what string) error {
+	if len(text) > maxTextBytes {
+		return fmt.Errorf("the %s take %d bytes, over the limit of %d MiB", what, len(text), maxTextBytes>>20)
+	}
+	return nil
+}
+
 var errReserved = errors.New("reservations for a role are not supported; leave the role out")
 
 // Parse reads resources in Mesos's text form, such as
 // "cpus:4;mem:8Gi;ports:[8000-8100];lanes:{x,y}", or as its JSON array.
 func Parse(text string) (List, error) {
-	if text = unwrap(text); strings.HasPrefix(strings.TrimSpace(text), "[") {
+	if err := checkLength(text, "resources"); err != nil {
+		return nil, err
+	}
+	text = unwrap(text)
+	if strings.HasPrefix(strings.TrimSpace(text), "[") {
 		return parseJSON(text)
 	}
 	pairs, err := splitPairs(text, "resource", "cpus:4")
@@ -31,7 +47,7 @@ func Parse(text string) (List, error) {
 	for _, p := range pairs {
 		r, err := ParseResource(p.name, p.value)
 		if err != nil {
-			return nil, fmt.Errorf("resource %q: %w", p.name, err)
+			return nil, fmt.Errorf("resource %.80q: %w", p.name, err)
 		}
 		given = append(given, r)
 	}
@@ -69,13 +85,13 @@ func splitPairs(text, what, example string) ([]pair, error) {
 			name, value, _ := strings.Cut(entry, ":")
 			p := pair{strings.TrimSpace(name), strings.TrimSpace(value)}
 			if p.name == "" || p.value == "" {
-				return nil, fmt.Errorf("%s %q: write it as name:value, such as %s, with ; between them", what, entry, example)
+				return nil, fmt.Errorf("%s %.80q: write it as name:value, such as %s, with ; between them", what, entry, example)
 			}
 			if strings.ContainsFunc(p.name, isStray) {
-				return nil, fmt.Errorf("%s %+q: its name has a quote or an invisible character; type it again", what, p.name)
+				return nil, fmt.Errorf("%s %+.80q: its name has a quote or an invisible character; type it again", what, p.name)
 			}
 			if strings.HasPrefix(p.name, "#") || strings.HasPrefix(p.name, "[") {
-				return nil, fmt.Errorf("%s %q: its name cannot begin with # or [; a comment needs a space before its #", what, p.name)
+				return nil, fmt.Errorf("%s %.80q: its name cannot begin with # or [; a comment needs a space before its #", what, p.name)
 			}
 			pairs = append(pairs, p)
 		}
@@ -90,7 +106,8 @@ func isStray(r rune) bool {
 func splitTrimmed(text, separator string) []string {
 	var parts []string
 	for part := range strings.SplitSeq(text, separator) {
-		if part = strings.TrimSpace(part); part != "" {
+		part = strings.TrimSpace(part)
+		if part != "" {
 			parts = append(parts, part)
 		}
 	}
@@ -104,12 +121,12 @@ func between(text, open, closing string) (string, bool) {
 	return text[len(open) : len(text)-len(closing)], true
 }
 
-// canonicalName keeps a slip from becoming a new resource beside a detected one.
+// canonicalName keeps a misspelling from becoming a new resource beside a detected one.
 func canonicalName(name string) (string, error) {
 	name = strings.TrimSuffix(strings.TrimSpace(name), "(*)")
 	lower := strings.ToLower(name)
 	if meant, ok := map[string]string{"cpu": CPUs, "memory": Mem, "port": Ports, "gpu": GPUs}[lower]; ok {
-		return "", fmt.Errorf("it is spelt %q", meant)
+		return "", fmt.Errorf("it is spelt %.80q", meant)
 	}
 	if _, standard := standardKinds[lower]; standard {
 		return lower, nil
@@ -126,7 +143,11 @@ func ParseResource(name, value string) (*pb.Resource, error) {
 	if err != nil {
 		return nil, err
 	}
-	if value = unquote(strings.TrimSpace(value)); !strings.HasSuffix(value, "}") && strings.Contains(value, ":") {
+	if err := checkLength(value, "resources"); err != nil {
+		return nil, err
+	}
+	value = unquote(strings.TrimSpace(value))
+	if !strings.HasSuffix(value, "}") && strings.Contains(value, ":") {
 		return nil, fmt.Errorf("%.80q is not a number, ranges or a set; put ; between resources", value)
 	}
 	if inner, ok := between(value, "{", "}"); ok {
@@ -157,7 +178,7 @@ func parseRanges(text string) (*pb.Ranges, error) {
 		begin, err1 := strconv.ParseUint(strings.TrimSpace(first), 10, 64)
 		end, err2 := strconv.ParseUint(strings.TrimSpace(last), 10, 64)
 		if err1 != nil || err2 != nil {
-			return nil, fmt.Errorf("%q is not a range such as 8000-8100", part)
+			return nil, fmt.Errorf("%.80q is not a range such as 8000-8100", part)
 		}
 		ranges.Ranges = append(ranges.Ranges, &pb.Range{Begin: begin, End: end})
 	}
@@ -168,7 +189,7 @@ func parseRanges(text string) (*pb.Ranges, error) {
 func ParseNumber(text string) (float64, error) {
 	value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not a number such as 4 or 0.5", text)
+		return 0, fmt.Errorf("%.80q is not a number such as 4 or 0.5", text)
 	}
 	return value, nil
 }
@@ -195,26 +216,33 @@ func ParseMiB(text string) (float64, error) {
 	}
 	bytes, err := units.RAMInBytes(size)
 	if err != nil {
-		return 0, fmt.Errorf("%q is not a size such as 512Mi or 2Gi", text)
+		return 0, fmt.Errorf("%.80q is not a size such as 512Mi or 2Gi", text)
 	}
 	return float64(bytes) / (1 << 20), nil
 }
 
 // ParseAttributes reads Mesos's text form, such as "rack:a;level:3".
 func ParseAttributes(text string) ([]*pb.Attribute, error) {
+	if err := checkLength(text, "attributes"); err != nil {
+		return nil, err
+	}
 	pairs, err := splitPairs(unwrap(text), "attribute", "rack:a")
 	if err != nil {
 		return nil, err
+	} else if len(pairs) > maxAttributes {
+		return nil, fmt.Errorf("%d attributes are over the limit of %d", len(pairs), maxAttributes)
 	}
 	var all []*pb.Attribute
+	given := map[string]bool{}
 	for _, p := range pairs {
 		attribute, err := ParseAttribute(p.name, p.value)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(all, func(a *pb.Attribute) bool { return a.GetName() == p.name }) {
-			return nil, fmt.Errorf("attribute %q: it is given twice", p.name)
+		if given[p.name] {
+			return nil, fmt.Errorf("attribute %.80q: it is given twice", p.name)
 		}
+		given[p.name] = true
 		all = append(all, attribute)
 	}
 	return all, nil
@@ -224,13 +252,13 @@ func ParseAttributes(text string) ([]*pb.Attribute, error) {
 func ParseAttribute(name, value string) (*pb.Attribute, error) {
 	attribute := &pb.Attribute{Name: name, Value: &pb.Attribute_Text{Text: value}}
 	if _, ok := between(value, "{", "}"); ok {
-		return nil, fmt.Errorf("attribute %q: it cannot be a set", name)
+		return nil, fmt.Errorf("attribute %.80q: it cannot be a set", name)
 	}
 	if inner, ok := between(value, "[", "]"); ok {
 		given, err := parseRanges(inner)
 		ranges, err2 := rangesFromProto(given)
 		if err := errors.Join(err, err2); err != nil {
-			return nil, fmt.Errorf("attribute %q: %w", name, err)
+			return nil, fmt.Errorf("attribute %.80q: %w", name, err)
 		}
 		attribute.Value = &pb.Attribute_Ranges{Ranges: rangesToProto(ranges)}
 	} else if number, err := ParseNumber(value); err == nil && !math.IsNaN(number) && !math.IsInf(number, 0) {

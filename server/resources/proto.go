@@ -44,7 +44,7 @@ func FromProto(given []*pb.Resource) (List, error) {
 	var list List
 	for _, p := range given {
 		r, err := fromProto(p)
-		if err == nil && list.Get(r.Name).Name != "" {
+		if err == nil && slices.ContainsFunc(list, func(other Resource) bool { return other.Name == r.Name }) {
 			err = errors.New("it is given twice")
 		}
 		if err != nil {
@@ -65,7 +65,8 @@ func fromProto(p *pb.Resource) (r Resource, err error) {
 		r.Kind = Ranges
 		r.Ranges, err = rangesFromProto(value.Ranges)
 	case *pb.Resource_Set:
-		r.Kind, r.Items = Items, slices.Clone(value.Set.GetItems())
+		r.Kind = Items
+		r.Items = slices.Clone(value.Set.GetItems())
 		if i := slices.IndexFunc(r.Items, func(item string) bool { return !isWord(item, ";,{}") }); i >= 0 {
 			err = fmt.Errorf("the item %.80q is empty or has a control character or one of ;,{}", r.Items[i])
 		}

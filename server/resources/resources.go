@@ -1,4 +1,6 @@
-// Package resources is exact arithmetic on Mesos resources.
+// Package resources parses Mesos resources and attributes, and does exact arithmetic on them.
+// Scalars are whole thousandths, so that no sum drifts. It is pure, and taskletd, tasklet-mesos and
+// taskctl all use it.
 package resources
 
 import (
@@ -37,7 +39,8 @@ func (m Milli) Float() float64 { return float64(m) / 1000 }
 
 func (m Milli) String() string { return strconv.FormatFloat(m.Float(), 'f', -1, 64) }
 
-// Bytes converts an amount of MiB.
+// Bytes converts an amount of MiB. The whole MiB and the thousandths are converted apart, since the
+// largest amounts would otherwise overflow.
 func (m Milli) Bytes() int64 { return int64(m)/1000<<20 + int64(m)%1000<<20/1000 }
 
 // Range includes both ends.
@@ -57,13 +60,22 @@ type List []Resource
 
 // Get returns a zero Resource for a name that is absent.
 func (l List) Get(name string) Resource {
-	for i := range l {
-		if l[i].Name == name {
-			return l[i]
-		}
+	if i, found := slices.BinarySearchFunc(l, name, func(r Resource, name string) int { return cmp.Compare(r.Name, name) }); found {
+		return l[i]
 	}
 	return Resource{}
 }
+
+// Where returns the resources that are wanted.
+func (l List) Where(wanted func(Resource) bool) List {
+	return slices.DeleteFunc(slices.Clone(l), func(r Resource) bool { return !wanted(r) })
+}
+
+// NonEmpty leaves out the resources of which there is none.
+func (l List) NonEmpty() List { return l.Where(func(r Resource) bool { return !r.Empty() }) }
+
+// Add is Sum for lists that are at hand.
+func Add(lists ...List) List { return Sum(slices.Values(lists)) }
 
 // Sum adds lists up.
 func Sum(lists iter.Seq[List]) List {
@@ -97,6 +109,7 @@ func normalize(list List) List {
 	return list
 }
 
+// coalesce sorts ranges in place, and joins those that overlap or touch.
 func coalesce(ranges []Range) []Range {
 	slices.SortFunc(ranges, func(a, b Range) int { return cmp.Compare(a.Begin, b.Begin) })
 	var merged []Range
@@ -130,6 +143,8 @@ func (l List) Minus(other List) List {
 	return left
 }
 
+// cutRanges returns what is in ranges and not in cuts. Both must be coalesced, so that one pass is
+// enough.
 func cutRanges(ranges, cuts []Range) []Range {
 	var left []Range
 next:
@@ -188,6 +203,7 @@ func (l List) String() string {
 
 // WithDefaults adds what Mesos would detect for each standard resource that l omits.
 func (l List) WithDefaults(cpus int, memoryBytes, diskBytes uint64) List {
+	// As in Mesos, the host keeps a fixed reserve, or half of what it has if that is less.
 	spare := func(bytes, reserve uint64) Milli { return Milli(bytes-min(reserve, bytes/2)) >> 20 * 1000 }
 	all := slices.Clone(l)
 	for _, r := range []Resource{

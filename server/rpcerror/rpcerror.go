@@ -1,4 +1,5 @@
-// Package rpcerror gives the runtime's errors their gRPC codes.
+// Package rpcerror gives the runtime's errors their gRPC codes. It runs in
+// taskletd, for the agent and both APIs, and does no I/O.
 package rpcerror
 
 import (
@@ -13,7 +14,7 @@ import (
 	"tasklet/runtime/images"
 )
 
-// From leaves nil and a status as they are.
+// From turns an error into a gRPC status. It leaves nil and a status as they are.
 func From(err error) error {
 	if _, isStatus := status.FromError(err); isStatus {
 		return err
@@ -24,6 +25,8 @@ func From(err error) error {
 		code = codes.InvalidArgument
 	case errors.Is(err, runtime.ErrNotFound), errors.Is(err, images.ErrNotFound):
 		code = codes.NotFound
+	case errors.Is(err, images.ErrNoRoom):
+		code = codes.ResourceExhausted
 	case errors.Is(err, runtime.ErrNotRunning):
 		code = codes.FailedPrecondition
 	case errors.Is(err, context.DeadlineExceeded):

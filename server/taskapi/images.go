@@ -1,6 +1,7 @@
 package taskapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -8,12 +9,18 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime/images"
+	"tasklet/server/model"
 	"tasklet/server/rpcerror"
 )
+
+// maxFrameworkIDBytes bounds what is stored with a private image.
+const maxFrameworkIDBytes = 255
 
 type imageService struct {
 	pb.UnimplementedImageServiceServer
@@ -42,18 +49,31 @@ func (s *imageService) RemoveImage(_ context.Context, req *pb.RemoveImageRequest
 }
 
 func (s *imageService) PullImage(req *pb.PullImageRequest, stream pb.ImageService_PullImageServer) error {
-	image, err := s.store.Find(req.GetName())
+	login := cmp.Or(req.GetLogin(), &pb.RegistryLogin{Username: req.GetUsername(), Password: req.GetPassword()})
+	credentials := model.Credentials(cmp.Or(req.GetFrameworkId(), model.DefaultFramework), login)
+	if len(credentials.Framework) > maxFrameworkIDBytes {
+		return status.Errorf(codes.InvalidArgument, "a framework's ID has at most %d bytes", maxFrameworkIDBytes)
+	}
+	image, err := s.store.FindFor(req.GetName(), credentials.Framework)
 	if err != nil || !req.GetIfAbsent() {
 		progress, finish := relay(func(layer *pb.LayerProgress) {
 			_ = stream.Send(&pb.PullImageResponse{Event: &pb.PullImageResponse_Progress{Progress: layer}})
 		})
-		image, err = s.store.Pull(stream.Context(), req.GetName(), images.Credentials{Username: req.GetUsername(), Password: req.GetPassword()}, progress)
+		image, err = s.store.Pull(stream.Context(), req.GetName(), credentials, progress)
 		finish()
 	}
 	if err != nil {
 		return rpcerror.From(err)
 	}
 	return stream.Send(&pb.PullImageResponse{Event: &pb.PullImageResponse_Image{Image: viewImage(image)}})
+}
+
+func (s *imageService) CheckLogin(ctx context.Context, req *pb.CheckLoginRequest) (*pb.CheckLoginResponse, error) {
+	credentials := model.Credentials("", req.GetLogin())
+	if credentials.IsEmpty() {
+		return nil, status.Error(codes.InvalidArgument, "the login has no password or token")
+	}
+	return &pb.CheckLoginResponse{}, rpcerror.From(s.store.CheckLogin(ctx, req.GetRegistry(), credentials))
 }
 
 func (s *imageService) ImportImages(stream pb.ImageService_ImportImagesServer) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,6 +15,7 @@ import (
 	"tasklet/runtime"
 	"tasklet/runtime/logs"
 	"tasklet/server/agent"
+	"tasklet/server/model"
 )
 
 var errNoStart = status.Error(codes.InvalidArgument, "the first message of a session must have start")
@@ -32,12 +32,12 @@ func (s *service) ExecTask(stream pb.TaskService_ExecTaskServer) error {
 	defer out.close()
 	streams := runtime.Streams{
 		Out: writerFunc(out.stdout), Err: writerFunc(out.stderr),
-		Terminal: start.GetTerminal() != nil, Size: sizeOf(start.GetTerminal()), Resize: resize,
+		Terminal: start.GetTerminal() != nil, Size: model.TerminalSize(start.GetTerminal()), Resize: resize,
 	}
 	if start.GetStdin() {
 		streams.In = in
 	}
-	code, err := s.agent.Exec(stream.Context(), start, streams)
+	code, err := s.agent.Sessions.Exec(stream.Context(), start, streams)
 	if err != nil {
 		return err
 	}
@@ -52,11 +52,11 @@ func (s *service) AttachTask(stream pb.TaskService_AttachTaskServer) error {
 	}
 	in, resize := receive(stream.Context(), start.GetStdin(), stream.Recv)
 	defer in.Close()
-	return s.agent.Attach(stream.Context(), start, agent.Attachment{
+	return s.agent.Sessions.Attach(stream.Context(), start, agent.Attachment{
 		In: in, Resize: resize,
 		Attached: func() error { return stream.SendHeader(nil) },
-		Emit: func(at logs.Cursor, data []byte) error {
-			return stream.Send(&pb.AttachTaskResponse{Output: outputAt(at, data)})
+		Emit: func(chunk logs.Chunk) error {
+			return stream.Send(&pb.AttachTaskResponse{Output: outputOf(chunk)})
 		},
 	})
 }
@@ -87,17 +87,13 @@ func receive[R interface{ GetInput() *pb.Input }](ctx context.Context, wanted bo
 				case <-sizes:
 				default:
 				}
-				sizes <- sizeOf(input.GetResize())
+				sizes <- model.TerminalSize(input.GetResize())
 			case wanted:
 				_, _ = pipe.Write(input.GetData())
 			}
 		}
 	}()
 	return in, sizes
-}
-
-func sizeOf(size *pb.TerminalSize) runtime.TerminalSize {
-	return runtime.TerminalSize{Width: uint16(min(size.GetWidth(), math.MaxUint16)), Height: uint16(min(size.GetHeight(), math.MaxUint16))}
 }
 
 // execOutput lets two streams take turns, and neither send once the call has returned.

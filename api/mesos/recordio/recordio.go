@@ -1,5 +1,6 @@
-// Package recordio is the framing of a Mesos event stream: a decimal count of
-// bytes, a line feed, and that many bytes.
+// Package recordio is the framing of a Mesos event stream: a decimal count of bytes, a line feed,
+// and that many bytes. tasklet-mesos writes it and a scheduler reads it. It touches only the stream
+// that it is given.
 package recordio
 
 import (
@@ -42,9 +43,12 @@ func (r *Reader) Read() ([]byte, error) {
 	if err != nil || size == 0 || size > r.maxBytes {
 		return nil, fmt.Errorf("a record's length must be from 1 to %d, not %.40q", r.maxBytes, count)
 	}
-	record := make([]byte, size)
-	if _, err := io.ReadFull(r.in, record); err != nil {
-		return nil, cutShort(err)
+	// The record grows as it arrives, so a length alone costs nothing.
+	record, err := io.ReadAll(io.LimitReader(r.in, int64(size)))
+	if err != nil {
+		return nil, err
+	} else if uint64(len(record)) < size {
+		return nil, io.ErrUnexpectedEOF
 	}
 	return record, nil
 }

@@ -3,6 +3,7 @@ package recordio
 import (
 	"bytes"
 	"io"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -64,4 +65,13 @@ func FuzzReader(f *testing.F) {
 		_, err := reader.Read()
 		require.Equal(t, io.EOF, err)
 	})
+}
+
+func TestALengthAloneCostsNothing(t *testing.T) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := NewReader(strings.NewReader("67108864\nab"), 64<<20).Read()
+	runtime.ReadMemStats(&after)
+	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+	require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20))
 }

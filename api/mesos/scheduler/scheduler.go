@@ -1,4 +1,5 @@
-// Package scheduler is a small client of the Mesos v1 scheduler API.
+// Package scheduler is a small client of the Mesos v1 scheduler API. It runs in a framework's own
+// program and in our tests, and touches only the master's URL.
 package scheduler
 
 import (
@@ -14,7 +15,11 @@ import (
 	"tasklet/api/mesos/wire"
 )
 
-const maxEventBytes = 64 << 20
+// These leave room for one event with the offers of 10,000 agents.
+const (
+	maxEventBytes     = 32 << 20
+	maxEventFootprint = 128 << 20
+)
 
 // Master is where a framework subscribes.
 type Master struct {
@@ -46,7 +51,8 @@ type Session struct {
 
 // Subscribe returns once the framework is subscribed. The session ends with ctx.
 func (m Master) Subscribe(ctx context.Context, request *mesos.Call_Subscribe) (*Session, error) {
-	m.Encoding, m.HTTP = cmp.Or(m.Encoding, wire.Protobuf), cmp.Or(m.HTTP, http.DefaultClient)
+	m.Encoding = cmp.Or(m.Encoding, wire.Protobuf)
+	m.HTTP = cmp.Or(m.HTTP, http.DefaultClient)
 	response, err := m.post(ctx, "", &mesos.Call{Type: mesos.Call_SUBSCRIBE.Enum(), FrameworkId: request.GetFrameworkInfo().GetId(), Subscribe: request})
 	if err != nil {
 		return nil, err
@@ -71,6 +77,9 @@ func (s *Session) Next() (*mesos.Event, error) {
 		return nil, err
 	}
 	event := &mesos.Event{}
+	if _, err := s.master.Encoding.Footprint(record, event, maxEventFootprint); err != nil {
+		return nil, fmt.Errorf("cannot read an event: %w", err)
+	}
 	return event, s.master.Encoding.Unmarshal(record, event)
 }
 

@@ -192,7 +192,7 @@ func (x *Image_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Image_Type.Descriptor instead.
 func (Image_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{3, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0}
 }
 
 type Volume_Mode int32
@@ -248,7 +248,75 @@ func (x *Volume_Mode) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Volume_Mode.Descriptor instead.
 func (Volume_Mode) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0}
+}
+
+type Volume_Source_Type int32
+
+const (
+	Volume_Source_UNKNOWN       Volume_Source_Type = 0
+	Volume_Source_DOCKER_VOLUME Volume_Source_Type = 1
+	Volume_Source_SANDBOX_PATH  Volume_Source_Type = 2
+	Volume_Source_SECRET        Volume_Source_Type = 3
+	Volume_Source_HOST_PATH     Volume_Source_Type = 4
+	Volume_Source_CSI_VOLUME    Volume_Source_Type = 5
+)
+
+// Enum value maps for Volume_Source_Type.
+var (
+	Volume_Source_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "DOCKER_VOLUME",
+		2: "SANDBOX_PATH",
+		3: "SECRET",
+		4: "HOST_PATH",
+		5: "CSI_VOLUME",
+	}
+	Volume_Source_Type_value = map[string]int32{
+		"UNKNOWN":       0,
+		"DOCKER_VOLUME": 1,
+		"SANDBOX_PATH":  2,
+		"SECRET":        3,
+		"HOST_PATH":     4,
+		"CSI_VOLUME":    5,
+	}
+)
+
+func (x Volume_Source_Type) Enum() *Volume_Source_Type {
+	p := new(Volume_Source_Type)
+	*p = x
+	return p
+}
+
+func (x Volume_Source_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Volume_Source_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_container_proto_enumTypes[4].Descriptor()
+}
+
+func (Volume_Source_Type) Type() protoreflect.EnumType {
+	return &file_mesos_v1_container_proto_enumTypes[4]
+}
+
+func (x Volume_Source_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *Volume_Source_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = Volume_Source_Type(num)
+	return nil
+}
+
+// Deprecated: Use Volume_Source_Type.Descriptor instead.
+func (Volume_Source_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0, 0}
 }
 
 type Volume_Source_SandboxPath_Type int32
@@ -284,11 +352,11 @@ func (x Volume_Source_SandboxPath_Type) String() string {
 }
 
 func (Volume_Source_SandboxPath_Type) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_v1_container_proto_enumTypes[4].Descriptor()
+	return file_mesos_v1_container_proto_enumTypes[5].Descriptor()
 }
 
 func (Volume_Source_SandboxPath_Type) Type() protoreflect.EnumType {
-	return &file_mesos_v1_container_proto_enumTypes[4]
+	return &file_mesos_v1_container_proto_enumTypes[5]
 }
 
 func (x Volume_Source_SandboxPath_Type) Number() protoreflect.EnumNumber {
@@ -307,7 +375,66 @@ func (x *Volume_Source_SandboxPath_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Volume_Source_SandboxPath_Type.Descriptor instead.
 func (Volume_Source_SandboxPath_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0, 1, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0, 2, 0}
+}
+
+type MountPropagation_Mode int32
+
+const (
+	MountPropagation_UNKNOWN           MountPropagation_Mode = 0
+	MountPropagation_HOST_TO_CONTAINER MountPropagation_Mode = 1
+	MountPropagation_BIDIRECTIONAL     MountPropagation_Mode = 2
+)
+
+// Enum value maps for MountPropagation_Mode.
+var (
+	MountPropagation_Mode_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "HOST_TO_CONTAINER",
+		2: "BIDIRECTIONAL",
+	}
+	MountPropagation_Mode_value = map[string]int32{
+		"UNKNOWN":           0,
+		"HOST_TO_CONTAINER": 1,
+		"BIDIRECTIONAL":     2,
+	}
+)
+
+func (x MountPropagation_Mode) Enum() *MountPropagation_Mode {
+	p := new(MountPropagation_Mode)
+	*p = x
+	return p
+}
+
+func (x MountPropagation_Mode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MountPropagation_Mode) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_container_proto_enumTypes[6].Descriptor()
+}
+
+func (MountPropagation_Mode) Type() protoreflect.EnumType {
+	return &file_mesos_v1_container_proto_enumTypes[6]
+}
+
+func (x MountPropagation_Mode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *MountPropagation_Mode) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = MountPropagation_Mode(num)
+	return nil
+}
+
+// Deprecated: Use MountPropagation_Mode.Descriptor instead.
+func (MountPropagation_Mode) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type NetworkInfo_Protocol int32
@@ -340,11 +467,11 @@ func (x NetworkInfo_Protocol) String() string {
 }
 
 func (NetworkInfo_Protocol) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_v1_container_proto_enumTypes[5].Descriptor()
+	return file_mesos_v1_container_proto_enumTypes[7].Descriptor()
 }
 
 func (NetworkInfo_Protocol) Type() protoreflect.EnumType {
-	return &file_mesos_v1_container_proto_enumTypes[5]
+	return &file_mesos_v1_container_proto_enumTypes[7]
 }
 
 func (x NetworkInfo_Protocol) Number() protoreflect.EnumNumber {
@@ -363,7 +490,7 @@ func (x *NetworkInfo_Protocol) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use NetworkInfo_Protocol.Descriptor instead.
 func (NetworkInfo_Protocol) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type ContainerInfo struct {
@@ -374,9 +501,9 @@ type ContainerInfo struct {
 	Hostname      *string                   `protobuf:"bytes,4,opt,name=hostname" json:"hostname,omitempty"`
 	Mesos         *ContainerInfo_MesosInfo  `protobuf:"bytes,5,opt,name=mesos" json:"mesos,omitempty"`
 	NetworkInfos  []*NetworkInfo            `protobuf:"bytes,7,rep,name=network_infos,json=networkInfos" json:"network_infos,omitempty"`
-	LinuxInfo     *Unsupported              `protobuf:"bytes,8,opt,name=linux_info,json=linuxInfo" json:"linux_info,omitempty"`
-	RlimitInfo    *Unsupported              `protobuf:"bytes,9,opt,name=rlimit_info,json=rlimitInfo" json:"rlimit_info,omitempty"`
-	TtyInfo       *Unsupported              `protobuf:"bytes,10,opt,name=tty_info,json=ttyInfo" json:"tty_info,omitempty"`
+	LinuxInfo     *LinuxInfo                `protobuf:"bytes,8,opt,name=linux_info,json=linuxInfo" json:"linux_info,omitempty"`
+	RlimitInfo    *RLimitInfo               `protobuf:"bytes,9,opt,name=rlimit_info,json=rlimitInfo" json:"rlimit_info,omitempty"`
+	TtyInfo       *TTYInfo                  `protobuf:"bytes,10,opt,name=tty_info,json=ttyInfo" json:"tty_info,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -453,21 +580,21 @@ func (x *ContainerInfo) GetNetworkInfos() []*NetworkInfo {
 	return nil
 }
 
-func (x *ContainerInfo) GetLinuxInfo() *Unsupported {
+func (x *ContainerInfo) GetLinuxInfo() *LinuxInfo {
 	if x != nil {
 		return x.LinuxInfo
 	}
 	return nil
 }
 
-func (x *ContainerInfo) GetRlimitInfo() *Unsupported {
+func (x *ContainerInfo) GetRlimitInfo() *RLimitInfo {
 	if x != nil {
 		return x.RlimitInfo
 	}
 	return nil
 }
 
-func (x *ContainerInfo) GetTtyInfo() *Unsupported {
+func (x *ContainerInfo) GetTtyInfo() *TTYInfo {
 	if x != nil {
 		return x.TtyInfo
 	}
@@ -526,6 +653,50 @@ func (x *Parameter) GetValue() string {
 	return ""
 }
 
+type Parameters struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Parameter     []*Parameter           `protobuf:"bytes,1,rep,name=parameter" json:"parameter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parameters) Reset() {
+	*x = Parameters{}
+	mi := &file_mesos_v1_container_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parameters) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parameters) ProtoMessage() {}
+
+func (x *Parameters) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_container_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parameters.ProtoReflect.Descriptor instead.
+func (*Parameters) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Parameters) GetParameter() []*Parameter {
+	if x != nil {
+		return x.Parameter
+	}
+	return nil
+}
+
 type PortMapping struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	HostPort      *uint32                `protobuf:"varint,1,req,name=host_port,json=hostPort" json:"host_port,omitempty"`
@@ -537,7 +708,7 @@ type PortMapping struct {
 
 func (x *PortMapping) Reset() {
 	*x = PortMapping{}
-	mi := &file_mesos_v1_container_proto_msgTypes[2]
+	mi := &file_mesos_v1_container_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +720,7 @@ func (x *PortMapping) String() string {
 func (*PortMapping) ProtoMessage() {}
 
 func (x *PortMapping) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[2]
+	mi := &file_mesos_v1_container_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +733,7 @@ func (x *PortMapping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortMapping.ProtoReflect.Descriptor instead.
 func (*PortMapping) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{2}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *PortMapping) GetHostPort() uint32 {
@@ -589,6 +760,7 @@ func (x *PortMapping) GetProtocol() string {
 type Image struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Type          *Image_Type            `protobuf:"varint,1,req,name=type,enum=mesos.v1.Image_Type" json:"type,omitempty"`
+	Appc          *Unsupported           `protobuf:"bytes,2,opt,name=appc" json:"appc,omitempty"`
 	Docker        *Image_Docker          `protobuf:"bytes,3,opt,name=docker" json:"docker,omitempty"`
 	Cached        *bool                  `protobuf:"varint,4,opt,name=cached,def=1" json:"cached,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -602,7 +774,7 @@ const (
 
 func (x *Image) Reset() {
 	*x = Image{}
-	mi := &file_mesos_v1_container_proto_msgTypes[3]
+	mi := &file_mesos_v1_container_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -614,7 +786,7 @@ func (x *Image) String() string {
 func (*Image) ProtoMessage() {}
 
 func (x *Image) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[3]
+	mi := &file_mesos_v1_container_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -627,7 +799,7 @@ func (x *Image) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image.ProtoReflect.Descriptor instead.
 func (*Image) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{3}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Image) GetType() Image_Type {
@@ -635,6 +807,13 @@ func (x *Image) GetType() Image_Type {
 		return *x.Type
 	}
 	return Image_APPC
+}
+
+func (x *Image) GetAppc() *Unsupported {
+	if x != nil {
+		return x.Appc
+	}
+	return nil
 }
 
 func (x *Image) GetDocker() *Image_Docker {
@@ -656,6 +835,7 @@ type Volume struct {
 	ContainerPath *string                `protobuf:"bytes,1,req,name=container_path,json=containerPath" json:"container_path,omitempty"`
 	HostPath      *string                `protobuf:"bytes,2,opt,name=host_path,json=hostPath" json:"host_path,omitempty"`
 	Mode          *Volume_Mode           `protobuf:"varint,3,req,name=mode,enum=mesos.v1.Volume_Mode" json:"mode,omitempty"`
+	Image         *Unsupported           `protobuf:"bytes,4,opt,name=image" json:"image,omitempty"`
 	Source        *Volume_Source         `protobuf:"bytes,5,opt,name=source" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -663,7 +843,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_mesos_v1_container_proto_msgTypes[4]
+	mi := &file_mesos_v1_container_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +855,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[4]
+	mi := &file_mesos_v1_container_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +868,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Volume) GetContainerPath() string {
@@ -712,6 +892,13 @@ func (x *Volume) GetMode() Volume_Mode {
 	return Volume_RW
 }
 
+func (x *Volume) GetImage() *Unsupported {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
 func (x *Volume) GetSource() *Volume_Source {
 	if x != nil {
 		return x.Source
@@ -719,8 +906,54 @@ func (x *Volume) GetSource() *Volume_Source {
 	return nil
 }
 
+type MountPropagation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Mode          *MountPropagation_Mode `protobuf:"varint,1,opt,name=mode,enum=mesos.v1.MountPropagation_Mode" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MountPropagation) Reset() {
+	*x = MountPropagation{}
+	mi := &file_mesos_v1_container_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MountPropagation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MountPropagation) ProtoMessage() {}
+
+func (x *MountPropagation) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_container_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MountPropagation.ProtoReflect.Descriptor instead.
+func (*MountPropagation) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *MountPropagation) GetMode() MountPropagation_Mode {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return MountPropagation_UNKNOWN
+}
+
 type NetworkInfo struct {
 	state         protoimpl.MessageState   `protogen:"open.v1"`
+	Groups        []string                 `protobuf:"bytes,3,rep,name=groups" json:"groups,omitempty"`
+	Labels        *Labels                  `protobuf:"bytes,4,opt,name=labels" json:"labels,omitempty"`
 	IpAddresses   []*NetworkInfo_IPAddress `protobuf:"bytes,5,rep,name=ip_addresses,json=ipAddresses" json:"ip_addresses,omitempty"`
 	Name          *string                  `protobuf:"bytes,6,opt,name=name" json:"name,omitempty"`
 	PortMappings  []*PortMapping           `protobuf:"bytes,7,rep,name=port_mappings,json=portMappings" json:"port_mappings,omitempty"`
@@ -730,7 +963,7 @@ type NetworkInfo struct {
 
 func (x *NetworkInfo) Reset() {
 	*x = NetworkInfo{}
-	mi := &file_mesos_v1_container_proto_msgTypes[5]
+	mi := &file_mesos_v1_container_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +975,7 @@ func (x *NetworkInfo) String() string {
 func (*NetworkInfo) ProtoMessage() {}
 
 func (x *NetworkInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[5]
+	mi := &file_mesos_v1_container_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +988,21 @@ func (x *NetworkInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkInfo.ProtoReflect.Descriptor instead.
 func (*NetworkInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NetworkInfo) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *NetworkInfo) GetLabels() *Labels {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 func (x *NetworkInfo) GetIpAddresses() []*NetworkInfo_IPAddress {
@@ -787,6 +1034,7 @@ type ContainerInfo_DockerInfo struct {
 	Privileged     *bool                             `protobuf:"varint,4,opt,name=privileged" json:"privileged,omitempty"`
 	Parameters     []*Parameter                      `protobuf:"bytes,5,rep,name=parameters" json:"parameters,omitempty"`
 	ForcePullImage *bool                             `protobuf:"varint,6,opt,name=force_pull_image,json=forcePullImage" json:"force_pull_image,omitempty"`
+	VolumeDriver   *string                           `protobuf:"bytes,7,opt,name=volume_driver,json=volumeDriver" json:"volume_driver,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -798,7 +1046,7 @@ const (
 
 func (x *ContainerInfo_DockerInfo) Reset() {
 	*x = ContainerInfo_DockerInfo{}
-	mi := &file_mesos_v1_container_proto_msgTypes[6]
+	mi := &file_mesos_v1_container_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +1058,7 @@ func (x *ContainerInfo_DockerInfo) String() string {
 func (*ContainerInfo_DockerInfo) ProtoMessage() {}
 
 func (x *ContainerInfo_DockerInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[6]
+	mi := &file_mesos_v1_container_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -868,6 +1116,13 @@ func (x *ContainerInfo_DockerInfo) GetForcePullImage() bool {
 	return false
 }
 
+func (x *ContainerInfo_DockerInfo) GetVolumeDriver() string {
+	if x != nil && x.VolumeDriver != nil {
+		return *x.VolumeDriver
+	}
+	return ""
+}
+
 type ContainerInfo_MesosInfo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Image         *Image                 `protobuf:"bytes,1,opt,name=image" json:"image,omitempty"`
@@ -877,7 +1132,7 @@ type ContainerInfo_MesosInfo struct {
 
 func (x *ContainerInfo_MesosInfo) Reset() {
 	*x = ContainerInfo_MesosInfo{}
-	mi := &file_mesos_v1_container_proto_msgTypes[7]
+	mi := &file_mesos_v1_container_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +1144,7 @@ func (x *ContainerInfo_MesosInfo) String() string {
 func (*ContainerInfo_MesosInfo) ProtoMessage() {}
 
 func (x *ContainerInfo_MesosInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[7]
+	mi := &file_mesos_v1_container_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -915,6 +1170,7 @@ func (x *ContainerInfo_MesosInfo) GetImage() *Image {
 type Image_Docker struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          *string                `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
+	Credential    *Unsupported           `protobuf:"bytes,2,opt,name=credential" json:"credential,omitempty"`
 	Config        *Unsupported           `protobuf:"bytes,3,opt,name=config" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -922,7 +1178,7 @@ type Image_Docker struct {
 
 func (x *Image_Docker) Reset() {
 	*x = Image_Docker{}
-	mi := &file_mesos_v1_container_proto_msgTypes[8]
+	mi := &file_mesos_v1_container_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1190,7 @@ func (x *Image_Docker) String() string {
 func (*Image_Docker) ProtoMessage() {}
 
 func (x *Image_Docker) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[8]
+	mi := &file_mesos_v1_container_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1203,7 @@ func (x *Image_Docker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Image_Docker.ProtoReflect.Descriptor instead.
 func (*Image_Docker) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{3, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *Image_Docker) GetName() string {
@@ -955,6 +1211,13 @@ func (x *Image_Docker) GetName() string {
 		return *x.Name
 	}
 	return ""
+}
+
+func (x *Image_Docker) GetCredential() *Unsupported {
+	if x != nil {
+		return x.Credential
+	}
+	return nil
 }
 
 func (x *Image_Docker) GetConfig() *Unsupported {
@@ -965,16 +1228,20 @@ func (x *Image_Docker) GetConfig() *Unsupported {
 }
 
 type Volume_Source struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	SandboxPath   *Volume_Source_SandboxPath `protobuf:"bytes,3,opt,name=sandbox_path,json=sandboxPath" json:"sandbox_path,omitempty"`
-	HostPath      *Volume_Source_HostPath    `protobuf:"bytes,5,opt,name=host_path,json=hostPath" json:"host_path,omitempty"`
+	state         protoimpl.MessageState      `protogen:"open.v1"`
+	Type          *Volume_Source_Type         `protobuf:"varint,1,opt,name=type,enum=mesos.v1.Volume_Source_Type" json:"type,omitempty"`
+	DockerVolume  *Volume_Source_DockerVolume `protobuf:"bytes,2,opt,name=docker_volume,json=dockerVolume" json:"docker_volume,omitempty"`
+	SandboxPath   *Volume_Source_SandboxPath  `protobuf:"bytes,3,opt,name=sandbox_path,json=sandboxPath" json:"sandbox_path,omitempty"`
+	Secret        *Unsupported                `protobuf:"bytes,4,opt,name=secret" json:"secret,omitempty"`
+	HostPath      *Volume_Source_HostPath     `protobuf:"bytes,5,opt,name=host_path,json=hostPath" json:"host_path,omitempty"`
+	CsiVolume     *Unsupported                `protobuf:"bytes,6,opt,name=csi_volume,json=csiVolume" json:"csi_volume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Volume_Source) Reset() {
 	*x = Volume_Source{}
-	mi := &file_mesos_v1_container_proto_msgTypes[9]
+	mi := &file_mesos_v1_container_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -986,7 +1253,7 @@ func (x *Volume_Source) String() string {
 func (*Volume_Source) ProtoMessage() {}
 
 func (x *Volume_Source) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[9]
+	mi := &file_mesos_v1_container_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -999,12 +1266,33 @@ func (x *Volume_Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume_Source.ProtoReflect.Descriptor instead.
 func (*Volume_Source) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0}
+}
+
+func (x *Volume_Source) GetType() Volume_Source_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return Volume_Source_UNKNOWN
+}
+
+func (x *Volume_Source) GetDockerVolume() *Volume_Source_DockerVolume {
+	if x != nil {
+		return x.DockerVolume
+	}
+	return nil
 }
 
 func (x *Volume_Source) GetSandboxPath() *Volume_Source_SandboxPath {
 	if x != nil {
 		return x.SandboxPath
+	}
+	return nil
+}
+
+func (x *Volume_Source) GetSecret() *Unsupported {
+	if x != nil {
+		return x.Secret
 	}
 	return nil
 }
@@ -1016,16 +1304,84 @@ func (x *Volume_Source) GetHostPath() *Volume_Source_HostPath {
 	return nil
 }
 
-type Volume_Source_HostPath struct {
+func (x *Volume_Source) GetCsiVolume() *Unsupported {
+	if x != nil {
+		return x.CsiVolume
+	}
+	return nil
+}
+
+type Volume_Source_DockerVolume struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Path          *string                `protobuf:"bytes,1,req,name=path" json:"path,omitempty"`
+	Driver        *string                `protobuf:"bytes,1,opt,name=driver" json:"driver,omitempty"`
+	Name          *string                `protobuf:"bytes,2,req,name=name" json:"name,omitempty"`
+	DriverOptions *Parameters            `protobuf:"bytes,3,opt,name=driver_options,json=driverOptions" json:"driver_options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *Volume_Source_DockerVolume) Reset() {
+	*x = Volume_Source_DockerVolume{}
+	mi := &file_mesos_v1_container_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Volume_Source_DockerVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Volume_Source_DockerVolume) ProtoMessage() {}
+
+func (x *Volume_Source_DockerVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_container_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Volume_Source_DockerVolume.ProtoReflect.Descriptor instead.
+func (*Volume_Source_DockerVolume) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0, 0}
+}
+
+func (x *Volume_Source_DockerVolume) GetDriver() string {
+	if x != nil && x.Driver != nil {
+		return *x.Driver
+	}
+	return ""
+}
+
+func (x *Volume_Source_DockerVolume) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *Volume_Source_DockerVolume) GetDriverOptions() *Parameters {
+	if x != nil {
+		return x.DriverOptions
+	}
+	return nil
+}
+
+type Volume_Source_HostPath struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Path             *string                `protobuf:"bytes,1,req,name=path" json:"path,omitempty"`
+	MountPropagation *MountPropagation      `protobuf:"bytes,2,opt,name=mount_propagation,json=mountPropagation" json:"mount_propagation,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
 func (x *Volume_Source_HostPath) Reset() {
 	*x = Volume_Source_HostPath{}
-	mi := &file_mesos_v1_container_proto_msgTypes[10]
+	mi := &file_mesos_v1_container_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1037,7 +1393,7 @@ func (x *Volume_Source_HostPath) String() string {
 func (*Volume_Source_HostPath) ProtoMessage() {}
 
 func (x *Volume_Source_HostPath) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[10]
+	mi := &file_mesos_v1_container_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1050,7 +1406,7 @@ func (x *Volume_Source_HostPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume_Source_HostPath.ProtoReflect.Descriptor instead.
 func (*Volume_Source_HostPath) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0, 1}
 }
 
 func (x *Volume_Source_HostPath) GetPath() string {
@@ -1058,6 +1414,13 @@ func (x *Volume_Source_HostPath) GetPath() string {
 		return *x.Path
 	}
 	return ""
+}
+
+func (x *Volume_Source_HostPath) GetMountPropagation() *MountPropagation {
+	if x != nil {
+		return x.MountPropagation
+	}
+	return nil
 }
 
 type Volume_Source_SandboxPath struct {
@@ -1070,7 +1433,7 @@ type Volume_Source_SandboxPath struct {
 
 func (x *Volume_Source_SandboxPath) Reset() {
 	*x = Volume_Source_SandboxPath{}
-	mi := &file_mesos_v1_container_proto_msgTypes[11]
+	mi := &file_mesos_v1_container_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1082,7 +1445,7 @@ func (x *Volume_Source_SandboxPath) String() string {
 func (*Volume_Source_SandboxPath) ProtoMessage() {}
 
 func (x *Volume_Source_SandboxPath) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[11]
+	mi := &file_mesos_v1_container_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1095,7 +1458,7 @@ func (x *Volume_Source_SandboxPath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume_Source_SandboxPath.ProtoReflect.Descriptor instead.
 func (*Volume_Source_SandboxPath) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{4, 0, 1}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0, 2}
 }
 
 func (x *Volume_Source_SandboxPath) GetType() Volume_Source_SandboxPath_Type {
@@ -1122,7 +1485,7 @@ type NetworkInfo_IPAddress struct {
 
 func (x *NetworkInfo_IPAddress) Reset() {
 	*x = NetworkInfo_IPAddress{}
-	mi := &file_mesos_v1_container_proto_msgTypes[12]
+	mi := &file_mesos_v1_container_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1134,7 +1497,7 @@ func (x *NetworkInfo_IPAddress) String() string {
 func (*NetworkInfo_IPAddress) ProtoMessage() {}
 
 func (x *NetworkInfo_IPAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_container_proto_msgTypes[12]
+	mi := &file_mesos_v1_container_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1147,7 +1510,7 @@ func (x *NetworkInfo_IPAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkInfo_IPAddress.ProtoReflect.Descriptor instead.
 func (*NetworkInfo_IPAddress) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_container_proto_rawDescGZIP(), []int{5, 0}
+	return file_mesos_v1_container_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *NetworkInfo_IPAddress) GetProtocol() NetworkInfo_Protocol {
@@ -1168,20 +1531,20 @@ var File_mesos_v1_container_proto protoreflect.FileDescriptor
 
 const file_mesos_v1_container_proto_rawDesc = "" +
 	"\n" +
-	"\x18mesos/v1/container.proto\x12\bmesos.v1\x1a\x15mesos/v1/values.proto\"\x8e\a\n" +
+	"\x18mesos/v1/container.proto\x12\bmesos.v1\x1a\x14mesos/v1/linux.proto\x1a\x15mesos/v1/values.proto\"\xac\a\n" +
 	"\rContainerInfo\x120\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x1c.mesos.v1.ContainerInfo.TypeR\x04type\x12*\n" +
 	"\avolumes\x18\x02 \x03(\v2\x10.mesos.v1.VolumeR\avolumes\x12:\n" +
 	"\x06docker\x18\x03 \x01(\v2\".mesos.v1.ContainerInfo.DockerInfoR\x06docker\x12\x1a\n" +
 	"\bhostname\x18\x04 \x01(\tR\bhostname\x127\n" +
 	"\x05mesos\x18\x05 \x01(\v2!.mesos.v1.ContainerInfo.MesosInfoR\x05mesos\x12:\n" +
-	"\rnetwork_infos\x18\a \x03(\v2\x15.mesos.v1.NetworkInfoR\fnetworkInfos\x124\n" +
+	"\rnetwork_infos\x18\a \x03(\v2\x15.mesos.v1.NetworkInfoR\fnetworkInfos\x122\n" +
 	"\n" +
-	"linux_info\x18\b \x01(\v2\x15.mesos.v1.UnsupportedR\tlinuxInfo\x126\n" +
-	"\vrlimit_info\x18\t \x01(\v2\x15.mesos.v1.UnsupportedR\n" +
-	"rlimitInfo\x120\n" +
+	"linux_info\x18\b \x01(\v2\x13.mesos.v1.LinuxInfoR\tlinuxInfo\x125\n" +
+	"\vrlimit_info\x18\t \x01(\v2\x14.mesos.v1.RLimitInfoR\n" +
+	"rlimitInfo\x12,\n" +
 	"\btty_info\x18\n" +
-	" \x01(\v2\x15.mesos.v1.UnsupportedR\attyInfo\x1a\xde\x02\n" +
+	" \x01(\v2\x11.mesos.v1.TTYInfoR\attyInfo\x1a\x83\x03\n" +
 	"\n" +
 	"DockerInfo\x12\x14\n" +
 	"\x05image\x18\x01 \x02(\tR\x05image\x12J\n" +
@@ -1193,7 +1556,8 @@ const file_mesos_v1_container_proto_rawDesc = "" +
 	"\n" +
 	"parameters\x18\x05 \x03(\v2\x13.mesos.v1.ParameterR\n" +
 	"parameters\x12(\n" +
-	"\x10force_pull_image\x18\x06 \x01(\bR\x0eforcePullImage\"3\n" +
+	"\x10force_pull_image\x18\x06 \x01(\bR\x0eforcePullImage\x12#\n" +
+	"\rvolume_driver\x18\a \x01(\tR\fvolumeDriver\"3\n" +
 	"\aNetwork\x12\b\n" +
 	"\x04HOST\x10\x01\x12\n" +
 	"\n" +
@@ -1208,32 +1572,50 @@ const file_mesos_v1_container_proto_rawDesc = "" +
 	"\x05MESOS\x10\x02\"3\n" +
 	"\tParameter\x12\x10\n" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x02(\tR\x05value\"m\n" +
+	"\x05value\x18\x02 \x02(\tR\x05value\"?\n" +
+	"\n" +
+	"Parameters\x121\n" +
+	"\tparameter\x18\x01 \x03(\v2\x13.mesos.v1.ParameterR\tparameter\"m\n" +
 	"\vPortMapping\x12\x1b\n" +
 	"\thost_port\x18\x01 \x02(\rR\bhostPort\x12%\n" +
 	"\x0econtainer_port\x18\x02 \x02(\rR\rcontainerPort\x12\x1a\n" +
-	"\bprotocol\x18\x03 \x01(\tR\bprotocol\"\xea\x01\n" +
+	"\bprotocol\x18\x03 \x01(\tR\bprotocol\"\xcd\x02\n" +
 	"\x05Image\x12(\n" +
-	"\x04type\x18\x01 \x02(\x0e2\x14.mesos.v1.Image.TypeR\x04type\x12.\n" +
+	"\x04type\x18\x01 \x02(\x0e2\x14.mesos.v1.Image.TypeR\x04type\x12)\n" +
+	"\x04appc\x18\x02 \x01(\v2\x15.mesos.v1.UnsupportedR\x04appc\x12.\n" +
 	"\x06docker\x18\x03 \x01(\v2\x16.mesos.v1.Image.DockerR\x06docker\x12\x1c\n" +
-	"\x06cached\x18\x04 \x01(\b:\x04trueR\x06cached\x1aK\n" +
+	"\x06cached\x18\x04 \x01(\b:\x04trueR\x06cached\x1a\x82\x01\n" +
 	"\x06Docker\x12\x12\n" +
-	"\x04name\x18\x01 \x02(\tR\x04name\x12-\n" +
+	"\x04name\x18\x01 \x02(\tR\x04name\x125\n" +
+	"\n" +
+	"credential\x18\x02 \x01(\v2\x15.mesos.v1.UnsupportedR\n" +
+	"credential\x12-\n" +
 	"\x06config\x18\x03 \x01(\v2\x15.mesos.v1.UnsupportedR\x06config\"\x1c\n" +
 	"\x04Type\x12\b\n" +
 	"\x04APPC\x10\x01\x12\n" +
 	"\n" +
-	"\x06DOCKER\x10\x02\"\xff\x03\n" +
+	"\x06DOCKER\x10\x02\"\xb5\b\n" +
 	"\x06Volume\x12%\n" +
 	"\x0econtainer_path\x18\x01 \x02(\tR\rcontainerPath\x12\x1b\n" +
 	"\thost_path\x18\x02 \x01(\tR\bhostPath\x12)\n" +
-	"\x04mode\x18\x03 \x02(\x0e2\x15.mesos.v1.Volume.ModeR\x04mode\x12/\n" +
-	"\x06source\x18\x05 \x01(\v2\x17.mesos.v1.Volume.SourceR\x06source\x1a\xbc\x02\n" +
-	"\x06Source\x12F\n" +
-	"\fsandbox_path\x18\x03 \x01(\v2#.mesos.v1.Volume.Source.SandboxPathR\vsandboxPath\x12=\n" +
-	"\thost_path\x18\x05 \x01(\v2 .mesos.v1.Volume.Source.HostPathR\bhostPath\x1a\x1e\n" +
+	"\x04mode\x18\x03 \x02(\x0e2\x15.mesos.v1.Volume.ModeR\x04mode\x12+\n" +
+	"\x05image\x18\x04 \x01(\v2\x15.mesos.v1.UnsupportedR\x05image\x12/\n" +
+	"\x06source\x18\x05 \x01(\v2\x17.mesos.v1.Volume.SourceR\x06source\x1a\xc5\x06\n" +
+	"\x06Source\x120\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x1c.mesos.v1.Volume.Source.TypeR\x04type\x12I\n" +
+	"\rdocker_volume\x18\x02 \x01(\v2$.mesos.v1.Volume.Source.DockerVolumeR\fdockerVolume\x12F\n" +
+	"\fsandbox_path\x18\x03 \x01(\v2#.mesos.v1.Volume.Source.SandboxPathR\vsandboxPath\x12-\n" +
+	"\x06secret\x18\x04 \x01(\v2\x15.mesos.v1.UnsupportedR\x06secret\x12=\n" +
+	"\thost_path\x18\x05 \x01(\v2 .mesos.v1.Volume.Source.HostPathR\bhostPath\x124\n" +
+	"\n" +
+	"csi_volume\x18\x06 \x01(\v2\x15.mesos.v1.UnsupportedR\tcsiVolume\x1aw\n" +
+	"\fDockerVolume\x12\x16\n" +
+	"\x06driver\x18\x01 \x01(\tR\x06driver\x12\x12\n" +
+	"\x04name\x18\x02 \x02(\tR\x04name\x12;\n" +
+	"\x0edriver_options\x18\x03 \x01(\v2\x14.mesos.v1.ParametersR\rdriverOptions\x1ag\n" +
 	"\bHostPath\x12\x12\n" +
-	"\x04path\x18\x01 \x02(\tR\x04path\x1a\x8a\x01\n" +
+	"\x04path\x18\x01 \x02(\tR\x04path\x12G\n" +
+	"\x11mount_propagation\x18\x02 \x01(\v2\x1a.mesos.v1.MountPropagationR\x10mountPropagation\x1a\x8a\x01\n" +
 	"\vSandboxPath\x12<\n" +
 	"\x04type\x18\x01 \x01(\x0e2(.mesos.v1.Volume.Source.SandboxPath.TypeR\x04type\x12\x12\n" +
 	"\x04path\x18\x02 \x02(\tR\x04path\")\n" +
@@ -1241,11 +1623,28 @@ const file_mesos_v1_container_proto_rawDesc = "" +
 	"\aUNKNOWN\x10\x00\x12\b\n" +
 	"\x04SELF\x10\x01\x12\n" +
 	"\n" +
-	"\x06PARENT\x10\x02\"\x16\n" +
+	"\x06PARENT\x10\x02\"c\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\x11\n" +
+	"\rDOCKER_VOLUME\x10\x01\x12\x10\n" +
+	"\fSANDBOX_PATH\x10\x02\x12\n" +
+	"\n" +
+	"\x06SECRET\x10\x03\x12\r\n" +
+	"\tHOST_PATH\x10\x04\x12\x0e\n" +
+	"\n" +
+	"CSI_VOLUME\x10\x05\"\x16\n" +
 	"\x04Mode\x12\x06\n" +
 	"\x02RW\x10\x01\x12\x06\n" +
-	"\x02RO\x10\x02\"\xa9\x02\n" +
-	"\vNetworkInfo\x12B\n" +
+	"\x02RO\x10\x02\"\x86\x01\n" +
+	"\x10MountPropagation\x123\n" +
+	"\x04mode\x18\x01 \x01(\x0e2\x1f.mesos.v1.MountPropagation.ModeR\x04mode\"=\n" +
+	"\x04Mode\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\x15\n" +
+	"\x11HOST_TO_CONTAINER\x10\x01\x12\x11\n" +
+	"\rBIDIRECTIONAL\x10\x02\"\xeb\x02\n" +
+	"\vNetworkInfo\x12\x16\n" +
+	"\x06groups\x18\x03 \x03(\tR\x06groups\x12(\n" +
+	"\x06labels\x18\x04 \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x12B\n" +
 	"\fip_addresses\x18\x05 \x03(\v2\x1f.mesos.v1.NetworkInfo.IPAddressR\vipAddresses\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x12:\n" +
 	"\rport_mappings\x18\a \x03(\v2\x15.mesos.v1.PortMappingR\fportMappings\x1af\n" +
@@ -1269,59 +1668,80 @@ func file_mesos_v1_container_proto_rawDescGZIP() []byte {
 	return file_mesos_v1_container_proto_rawDescData
 }
 
-var file_mesos_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_mesos_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_mesos_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
+var file_mesos_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_mesos_v1_container_proto_goTypes = []any{
 	(ContainerInfo_Type)(0),               // 0: mesos.v1.ContainerInfo.Type
 	(ContainerInfo_DockerInfo_Network)(0), // 1: mesos.v1.ContainerInfo.DockerInfo.Network
 	(Image_Type)(0),                       // 2: mesos.v1.Image.Type
 	(Volume_Mode)(0),                      // 3: mesos.v1.Volume.Mode
-	(Volume_Source_SandboxPath_Type)(0),   // 4: mesos.v1.Volume.Source.SandboxPath.Type
-	(NetworkInfo_Protocol)(0),             // 5: mesos.v1.NetworkInfo.Protocol
-	(*ContainerInfo)(nil),                 // 6: mesos.v1.ContainerInfo
-	(*Parameter)(nil),                     // 7: mesos.v1.Parameter
-	(*PortMapping)(nil),                   // 8: mesos.v1.PortMapping
-	(*Image)(nil),                         // 9: mesos.v1.Image
-	(*Volume)(nil),                        // 10: mesos.v1.Volume
-	(*NetworkInfo)(nil),                   // 11: mesos.v1.NetworkInfo
-	(*ContainerInfo_DockerInfo)(nil),      // 12: mesos.v1.ContainerInfo.DockerInfo
-	(*ContainerInfo_MesosInfo)(nil),       // 13: mesos.v1.ContainerInfo.MesosInfo
-	(*Image_Docker)(nil),                  // 14: mesos.v1.Image.Docker
-	(*Volume_Source)(nil),                 // 15: mesos.v1.Volume.Source
-	(*Volume_Source_HostPath)(nil),        // 16: mesos.v1.Volume.Source.HostPath
-	(*Volume_Source_SandboxPath)(nil),     // 17: mesos.v1.Volume.Source.SandboxPath
-	(*NetworkInfo_IPAddress)(nil),         // 18: mesos.v1.NetworkInfo.IPAddress
-	(*Unsupported)(nil),                   // 19: mesos.v1.Unsupported
+	(Volume_Source_Type)(0),               // 4: mesos.v1.Volume.Source.Type
+	(Volume_Source_SandboxPath_Type)(0),   // 5: mesos.v1.Volume.Source.SandboxPath.Type
+	(MountPropagation_Mode)(0),            // 6: mesos.v1.MountPropagation.Mode
+	(NetworkInfo_Protocol)(0),             // 7: mesos.v1.NetworkInfo.Protocol
+	(*ContainerInfo)(nil),                 // 8: mesos.v1.ContainerInfo
+	(*Parameter)(nil),                     // 9: mesos.v1.Parameter
+	(*Parameters)(nil),                    // 10: mesos.v1.Parameters
+	(*PortMapping)(nil),                   // 11: mesos.v1.PortMapping
+	(*Image)(nil),                         // 12: mesos.v1.Image
+	(*Volume)(nil),                        // 13: mesos.v1.Volume
+	(*MountPropagation)(nil),              // 14: mesos.v1.MountPropagation
+	(*NetworkInfo)(nil),                   // 15: mesos.v1.NetworkInfo
+	(*ContainerInfo_DockerInfo)(nil),      // 16: mesos.v1.ContainerInfo.DockerInfo
+	(*ContainerInfo_MesosInfo)(nil),       // 17: mesos.v1.ContainerInfo.MesosInfo
+	(*Image_Docker)(nil),                  // 18: mesos.v1.Image.Docker
+	(*Volume_Source)(nil),                 // 19: mesos.v1.Volume.Source
+	(*Volume_Source_DockerVolume)(nil),    // 20: mesos.v1.Volume.Source.DockerVolume
+	(*Volume_Source_HostPath)(nil),        // 21: mesos.v1.Volume.Source.HostPath
+	(*Volume_Source_SandboxPath)(nil),     // 22: mesos.v1.Volume.Source.SandboxPath
+	(*NetworkInfo_IPAddress)(nil),         // 23: mesos.v1.NetworkInfo.IPAddress
+	(*LinuxInfo)(nil),                     // 24: mesos.v1.LinuxInfo
+	(*RLimitInfo)(nil),                    // 25: mesos.v1.RLimitInfo
+	(*TTYInfo)(nil),                       // 26: mesos.v1.TTYInfo
+	(*Unsupported)(nil),                   // 27: mesos.v1.Unsupported
+	(*Labels)(nil),                        // 28: mesos.v1.Labels
 }
 var file_mesos_v1_container_proto_depIdxs = []int32{
 	0,  // 0: mesos.v1.ContainerInfo.type:type_name -> mesos.v1.ContainerInfo.Type
-	10, // 1: mesos.v1.ContainerInfo.volumes:type_name -> mesos.v1.Volume
-	12, // 2: mesos.v1.ContainerInfo.docker:type_name -> mesos.v1.ContainerInfo.DockerInfo
-	13, // 3: mesos.v1.ContainerInfo.mesos:type_name -> mesos.v1.ContainerInfo.MesosInfo
-	11, // 4: mesos.v1.ContainerInfo.network_infos:type_name -> mesos.v1.NetworkInfo
-	19, // 5: mesos.v1.ContainerInfo.linux_info:type_name -> mesos.v1.Unsupported
-	19, // 6: mesos.v1.ContainerInfo.rlimit_info:type_name -> mesos.v1.Unsupported
-	19, // 7: mesos.v1.ContainerInfo.tty_info:type_name -> mesos.v1.Unsupported
-	2,  // 8: mesos.v1.Image.type:type_name -> mesos.v1.Image.Type
-	14, // 9: mesos.v1.Image.docker:type_name -> mesos.v1.Image.Docker
-	3,  // 10: mesos.v1.Volume.mode:type_name -> mesos.v1.Volume.Mode
-	15, // 11: mesos.v1.Volume.source:type_name -> mesos.v1.Volume.Source
-	18, // 12: mesos.v1.NetworkInfo.ip_addresses:type_name -> mesos.v1.NetworkInfo.IPAddress
-	8,  // 13: mesos.v1.NetworkInfo.port_mappings:type_name -> mesos.v1.PortMapping
-	1,  // 14: mesos.v1.ContainerInfo.DockerInfo.network:type_name -> mesos.v1.ContainerInfo.DockerInfo.Network
-	8,  // 15: mesos.v1.ContainerInfo.DockerInfo.port_mappings:type_name -> mesos.v1.PortMapping
-	7,  // 16: mesos.v1.ContainerInfo.DockerInfo.parameters:type_name -> mesos.v1.Parameter
-	9,  // 17: mesos.v1.ContainerInfo.MesosInfo.image:type_name -> mesos.v1.Image
-	19, // 18: mesos.v1.Image.Docker.config:type_name -> mesos.v1.Unsupported
-	17, // 19: mesos.v1.Volume.Source.sandbox_path:type_name -> mesos.v1.Volume.Source.SandboxPath
-	16, // 20: mesos.v1.Volume.Source.host_path:type_name -> mesos.v1.Volume.Source.HostPath
-	4,  // 21: mesos.v1.Volume.Source.SandboxPath.type:type_name -> mesos.v1.Volume.Source.SandboxPath.Type
-	5,  // 22: mesos.v1.NetworkInfo.IPAddress.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	13, // 1: mesos.v1.ContainerInfo.volumes:type_name -> mesos.v1.Volume
+	16, // 2: mesos.v1.ContainerInfo.docker:type_name -> mesos.v1.ContainerInfo.DockerInfo
+	17, // 3: mesos.v1.ContainerInfo.mesos:type_name -> mesos.v1.ContainerInfo.MesosInfo
+	15, // 4: mesos.v1.ContainerInfo.network_infos:type_name -> mesos.v1.NetworkInfo
+	24, // 5: mesos.v1.ContainerInfo.linux_info:type_name -> mesos.v1.LinuxInfo
+	25, // 6: mesos.v1.ContainerInfo.rlimit_info:type_name -> mesos.v1.RLimitInfo
+	26, // 7: mesos.v1.ContainerInfo.tty_info:type_name -> mesos.v1.TTYInfo
+	9,  // 8: mesos.v1.Parameters.parameter:type_name -> mesos.v1.Parameter
+	2,  // 9: mesos.v1.Image.type:type_name -> mesos.v1.Image.Type
+	27, // 10: mesos.v1.Image.appc:type_name -> mesos.v1.Unsupported
+	18, // 11: mesos.v1.Image.docker:type_name -> mesos.v1.Image.Docker
+	3,  // 12: mesos.v1.Volume.mode:type_name -> mesos.v1.Volume.Mode
+	27, // 13: mesos.v1.Volume.image:type_name -> mesos.v1.Unsupported
+	19, // 14: mesos.v1.Volume.source:type_name -> mesos.v1.Volume.Source
+	6,  // 15: mesos.v1.MountPropagation.mode:type_name -> mesos.v1.MountPropagation.Mode
+	28, // 16: mesos.v1.NetworkInfo.labels:type_name -> mesos.v1.Labels
+	23, // 17: mesos.v1.NetworkInfo.ip_addresses:type_name -> mesos.v1.NetworkInfo.IPAddress
+	11, // 18: mesos.v1.NetworkInfo.port_mappings:type_name -> mesos.v1.PortMapping
+	1,  // 19: mesos.v1.ContainerInfo.DockerInfo.network:type_name -> mesos.v1.ContainerInfo.DockerInfo.Network
+	11, // 20: mesos.v1.ContainerInfo.DockerInfo.port_mappings:type_name -> mesos.v1.PortMapping
+	9,  // 21: mesos.v1.ContainerInfo.DockerInfo.parameters:type_name -> mesos.v1.Parameter
+	12, // 22: mesos.v1.ContainerInfo.MesosInfo.image:type_name -> mesos.v1.Image
+	27, // 23: mesos.v1.Image.Docker.credential:type_name -> mesos.v1.Unsupported
+	27, // 24: mesos.v1.Image.Docker.config:type_name -> mesos.v1.Unsupported
+	4,  // 25: mesos.v1.Volume.Source.type:type_name -> mesos.v1.Volume.Source.Type
+	20, // 26: mesos.v1.Volume.Source.docker_volume:type_name -> mesos.v1.Volume.Source.DockerVolume
+	22, // 27: mesos.v1.Volume.Source.sandbox_path:type_name -> mesos.v1.Volume.Source.SandboxPath
+	27, // 28: mesos.v1.Volume.Source.secret:type_name -> mesos.v1.Unsupported
+	21, // 29: mesos.v1.Volume.Source.host_path:type_name -> mesos.v1.Volume.Source.HostPath
+	27, // 30: mesos.v1.Volume.Source.csi_volume:type_name -> mesos.v1.Unsupported
+	10, // 31: mesos.v1.Volume.Source.DockerVolume.driver_options:type_name -> mesos.v1.Parameters
+	14, // 32: mesos.v1.Volume.Source.HostPath.mount_propagation:type_name -> mesos.v1.MountPropagation
+	5,  // 33: mesos.v1.Volume.Source.SandboxPath.type:type_name -> mesos.v1.Volume.Source.SandboxPath.Type
+	7,  // 34: mesos.v1.NetworkInfo.IPAddress.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_mesos_v1_container_proto_init() }
@@ -1329,14 +1749,15 @@ func file_mesos_v1_container_proto_init() {
 	if File_mesos_v1_container_proto != nil {
 		return
 	}
+	file_mesos_v1_linux_proto_init()
 	file_mesos_v1_values_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_v1_container_proto_rawDesc), len(file_mesos_v1_container_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   13,
+			NumEnums:      8,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

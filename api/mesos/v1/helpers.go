@@ -1,4 +1,5 @@
-// Package mesosv1 has the messages of the Mesos v1 scheduler API.
+// Package mesosv1 has the messages of the Mesos v1 scheduler API, for tasklet-mesos and for
+// schedulers. buf makes its other files from the proto files.
 package mesosv1
 
 // NewID returns nil for an empty value, which is no ID.

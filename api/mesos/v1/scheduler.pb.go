@@ -178,7 +178,7 @@ func (x *Offer_Operation_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Offer_Operation_Type.Descriptor instead.
 func (Offer_Operation_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{2, 0, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3, 0, 0}
 }
 
 type Call_Type int32
@@ -282,43 +282,49 @@ func (x *Call_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Call_Type.Descriptor instead.
 func (Call_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 0}
 }
 
 type Event_Type int32
 
 const (
-	Event_UNKNOWN    Event_Type = 0
-	Event_SUBSCRIBED Event_Type = 1
-	Event_OFFERS     Event_Type = 2
-	Event_RESCIND    Event_Type = 3
-	Event_UPDATE     Event_Type = 4
-	Event_FAILURE    Event_Type = 6
-	Event_ERROR      Event_Type = 7
-	Event_HEARTBEAT  Event_Type = 8
+	Event_UNKNOWN                 Event_Type = 0
+	Event_SUBSCRIBED              Event_Type = 1
+	Event_OFFERS                  Event_Type = 2
+	Event_RESCIND                 Event_Type = 3
+	Event_UPDATE                  Event_Type = 4
+	Event_MESSAGE                 Event_Type = 5
+	Event_FAILURE                 Event_Type = 6
+	Event_ERROR                   Event_Type = 7
+	Event_HEARTBEAT               Event_Type = 8
+	Event_UPDATE_OPERATION_STATUS Event_Type = 11
 )
 
 // Enum value maps for Event_Type.
 var (
 	Event_Type_name = map[int32]string{
-		0: "UNKNOWN",
-		1: "SUBSCRIBED",
-		2: "OFFERS",
-		3: "RESCIND",
-		4: "UPDATE",
-		6: "FAILURE",
-		7: "ERROR",
-		8: "HEARTBEAT",
+		0:  "UNKNOWN",
+		1:  "SUBSCRIBED",
+		2:  "OFFERS",
+		3:  "RESCIND",
+		4:  "UPDATE",
+		5:  "MESSAGE",
+		6:  "FAILURE",
+		7:  "ERROR",
+		8:  "HEARTBEAT",
+		11: "UPDATE_OPERATION_STATUS",
 	}
 	Event_Type_value = map[string]int32{
-		"UNKNOWN":    0,
-		"SUBSCRIBED": 1,
-		"OFFERS":     2,
-		"RESCIND":    3,
-		"UPDATE":     4,
-		"FAILURE":    6,
-		"ERROR":      7,
-		"HEARTBEAT":  8,
+		"UNKNOWN":                 0,
+		"SUBSCRIBED":              1,
+		"OFFERS":                  2,
+		"RESCIND":                 3,
+		"UPDATE":                  4,
+		"MESSAGE":                 5,
+		"FAILURE":                 6,
+		"ERROR":                   7,
+		"HEARTBEAT":               8,
+		"UPDATE_OPERATION_STATUS": 11,
 	}
 )
 
@@ -356,7 +362,7 @@ func (x *Event_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Event_Type.Descriptor instead.
 func (Event_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 0}
 }
 
 type FrameworkInfo struct {
@@ -580,6 +586,82 @@ func (x *MasterInfo) GetAddress() *Address {
 	return nil
 }
 
+type AgentInfo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Hostname      *string                `protobuf:"bytes,1,req,name=hostname" json:"hostname,omitempty"`
+	Resources     []*Resource            `protobuf:"bytes,3,rep,name=resources" json:"resources,omitempty"`
+	Attributes    []*Attribute           `protobuf:"bytes,5,rep,name=attributes" json:"attributes,omitempty"`
+	Id            *ID                    `protobuf:"bytes,6,opt,name=id" json:"id,omitempty"`
+	Port          *int32                 `protobuf:"varint,8,opt,name=port" json:"port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AgentInfo) Reset() {
+	*x = AgentInfo{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AgentInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AgentInfo) ProtoMessage() {}
+
+func (x *AgentInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AgentInfo.ProtoReflect.Descriptor instead.
+func (*AgentInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AgentInfo) GetHostname() string {
+	if x != nil && x.Hostname != nil {
+		return *x.Hostname
+	}
+	return ""
+}
+
+func (x *AgentInfo) GetResources() []*Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *AgentInfo) GetAttributes() []*Attribute {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
+func (x *AgentInfo) GetId() *ID {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *AgentInfo) GetPort() int32 {
+	if x != nil && x.Port != nil {
+		return *x.Port
+	}
+	return 0
+}
+
 type Offer struct {
 	state          protoimpl.MessageState   `protogen:"open.v1"`
 	Id             *ID                      `protobuf:"bytes,1,req,name=id" json:"id,omitempty"`
@@ -587,6 +669,7 @@ type Offer struct {
 	AgentId        *ID                      `protobuf:"bytes,3,req,name=agent_id,json=agentId" json:"agent_id,omitempty"`
 	Hostname       *string                  `protobuf:"bytes,4,req,name=hostname" json:"hostname,omitempty"`
 	Resources      []*Resource              `protobuf:"bytes,5,rep,name=resources" json:"resources,omitempty"`
+	ExecutorIds    []*ID                    `protobuf:"bytes,6,rep,name=executor_ids,json=executorIds" json:"executor_ids,omitempty"`
 	Attributes     []*Attribute             `protobuf:"bytes,7,rep,name=attributes" json:"attributes,omitempty"`
 	Url            *URL                     `protobuf:"bytes,8,opt,name=url" json:"url,omitempty"`
 	AllocationInfo *Resource_AllocationInfo `protobuf:"bytes,10,opt,name=allocation_info,json=allocationInfo" json:"allocation_info,omitempty"`
@@ -596,7 +679,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[2]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +691,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[2]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +704,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{2}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Offer) GetId() *ID {
@@ -655,6 +738,13 @@ func (x *Offer) GetHostname() string {
 func (x *Offer) GetResources() []*Resource {
 	if x != nil {
 		return x.Resources
+	}
+	return nil
+}
+
+func (x *Offer) GetExecutorIds() []*ID {
+	if x != nil {
+		return x.ExecutorIds
 	}
 	return nil
 }
@@ -694,7 +784,7 @@ const (
 
 func (x *Filters) Reset() {
 	*x = Filters{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[3]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +796,7 @@ func (x *Filters) String() string {
 func (*Filters) ProtoMessage() {}
 
 func (x *Filters) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[3]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +809,7 @@ func (x *Filters) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Filters.ProtoReflect.Descriptor instead.
 func (*Filters) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Filters) GetRefuseSeconds() float64 {
@@ -729,27 +819,91 @@ func (x *Filters) GetRefuseSeconds() float64 {
 	return Default_Filters_RefuseSeconds
 }
 
+// What a scheduler and an executor send each other.
+type Message struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AgentId       *ID                    `protobuf:"bytes,1,req,name=agent_id,json=agentId" json:"agent_id,omitempty"`
+	ExecutorId    *ID                    `protobuf:"bytes,2,req,name=executor_id,json=executorId" json:"executor_id,omitempty"`
+	Data          []byte                 `protobuf:"bytes,3,req,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Message) Reset() {
+	*x = Message{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Message) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Message) ProtoMessage() {}
+
+func (x *Message) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Message.ProtoReflect.Descriptor instead.
+func (*Message) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Message) GetAgentId() *ID {
+	if x != nil {
+		return x.AgentId
+	}
+	return nil
+}
+
+func (x *Message) GetExecutorId() *ID {
+	if x != nil {
+		return x.ExecutorId
+	}
+	return nil
+}
+
+func (x *Message) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type Call struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	FrameworkId     *ID                    `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId" json:"framework_id,omitempty"`
-	Type            *Call_Type             `protobuf:"varint,2,opt,name=type,enum=mesos.v1.Call_Type" json:"type,omitempty"`
-	Subscribe       *Call_Subscribe        `protobuf:"bytes,3,opt,name=subscribe" json:"subscribe,omitempty"`
-	Accept          *Call_Accept           `protobuf:"bytes,4,opt,name=accept" json:"accept,omitempty"`
-	Decline         *Call_Decline          `protobuf:"bytes,5,opt,name=decline" json:"decline,omitempty"`
-	Kill            *Call_Kill             `protobuf:"bytes,6,opt,name=kill" json:"kill,omitempty"`
-	Shutdown        *Call_Shutdown         `protobuf:"bytes,7,opt,name=shutdown" json:"shutdown,omitempty"`
-	Acknowledge     *Call_Acknowledge      `protobuf:"bytes,8,opt,name=acknowledge" json:"acknowledge,omitempty"`
-	Reconcile       *Call_Reconcile        `protobuf:"bytes,9,opt,name=reconcile" json:"reconcile,omitempty"`
-	Revive          *Call_Roles            `protobuf:"bytes,15,opt,name=revive" json:"revive,omitempty"`
-	Suppress        *Call_Roles            `protobuf:"bytes,16,opt,name=suppress" json:"suppress,omitempty"`
-	UpdateFramework *Call_Subscribe        `protobuf:"bytes,19,opt,name=update_framework,json=updateFramework" json:"update_framework,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	state                      protoimpl.MessageState           `protogen:"open.v1"`
+	FrameworkId                *ID                              `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId" json:"framework_id,omitempty"`
+	Type                       *Call_Type                       `protobuf:"varint,2,opt,name=type,enum=mesos.v1.Call_Type" json:"type,omitempty"`
+	Subscribe                  *Call_Subscribe                  `protobuf:"bytes,3,opt,name=subscribe" json:"subscribe,omitempty"`
+	Accept                     *Call_Accept                     `protobuf:"bytes,4,opt,name=accept" json:"accept,omitempty"`
+	Decline                    *Call_Decline                    `protobuf:"bytes,5,opt,name=decline" json:"decline,omitempty"`
+	Kill                       *Call_Kill                       `protobuf:"bytes,6,opt,name=kill" json:"kill,omitempty"`
+	Shutdown                   *Call_Shutdown                   `protobuf:"bytes,7,opt,name=shutdown" json:"shutdown,omitempty"`
+	Acknowledge                *Call_Acknowledge                `protobuf:"bytes,8,opt,name=acknowledge" json:"acknowledge,omitempty"`
+	Reconcile                  *Call_Reconcile                  `protobuf:"bytes,9,opt,name=reconcile" json:"reconcile,omitempty"`
+	Message                    *Message                         `protobuf:"bytes,10,opt,name=message" json:"message,omitempty"`
+	Revive                     *Call_Roles                      `protobuf:"bytes,15,opt,name=revive" json:"revive,omitempty"`
+	Suppress                   *Call_Roles                      `protobuf:"bytes,16,opt,name=suppress" json:"suppress,omitempty"`
+	AcknowledgeOperationStatus *Call_AcknowledgeOperationStatus `protobuf:"bytes,17,opt,name=acknowledge_operation_status,json=acknowledgeOperationStatus" json:"acknowledge_operation_status,omitempty"`
+	ReconcileOperations        *Call_ReconcileOperations        `protobuf:"bytes,18,opt,name=reconcile_operations,json=reconcileOperations" json:"reconcile_operations,omitempty"`
+	UpdateFramework            *Call_Subscribe                  `protobuf:"bytes,19,opt,name=update_framework,json=updateFramework" json:"update_framework,omitempty"`
+	unknownFields              protoimpl.UnknownFields
+	sizeCache                  protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[4]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -761,7 +915,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[4]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -774,7 +928,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Call) GetFrameworkId() *ID {
@@ -840,6 +994,13 @@ func (x *Call) GetReconcile() *Call_Reconcile {
 	return nil
 }
 
+func (x *Call) GetMessage() *Message {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
 func (x *Call) GetRevive() *Call_Roles {
 	if x != nil {
 		return x.Revive
@@ -854,6 +1015,20 @@ func (x *Call) GetSuppress() *Call_Roles {
 	return nil
 }
 
+func (x *Call) GetAcknowledgeOperationStatus() *Call_AcknowledgeOperationStatus {
+	if x != nil {
+		return x.AcknowledgeOperationStatus
+	}
+	return nil
+}
+
+func (x *Call) GetReconcileOperations() *Call_ReconcileOperations {
+	if x != nil {
+		return x.ReconcileOperations
+	}
+	return nil
+}
+
 func (x *Call) GetUpdateFramework() *Call_Subscribe {
 	if x != nil {
 		return x.UpdateFramework
@@ -862,21 +1037,23 @@ func (x *Call) GetUpdateFramework() *Call_Subscribe {
 }
 
 type Event struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Type          *Event_Type            `protobuf:"varint,1,opt,name=type,enum=mesos.v1.Event_Type" json:"type,omitempty"`
-	Subscribed    *Event_Subscribed      `protobuf:"bytes,2,opt,name=subscribed" json:"subscribed,omitempty"`
-	Offers        *Event_Offers          `protobuf:"bytes,3,opt,name=offers" json:"offers,omitempty"`
-	Rescind       *Event_Rescind         `protobuf:"bytes,4,opt,name=rescind" json:"rescind,omitempty"`
-	Update        *Event_Update          `protobuf:"bytes,5,opt,name=update" json:"update,omitempty"`
-	Failure       *Event_Failure         `protobuf:"bytes,7,opt,name=failure" json:"failure,omitempty"`
-	Error         *Event_Error           `protobuf:"bytes,8,opt,name=error" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state                 protoimpl.MessageState       `protogen:"open.v1"`
+	Type                  *Event_Type                  `protobuf:"varint,1,opt,name=type,enum=mesos.v1.Event_Type" json:"type,omitempty"`
+	Subscribed            *Event_Subscribed            `protobuf:"bytes,2,opt,name=subscribed" json:"subscribed,omitempty"`
+	Offers                *Event_Offers                `protobuf:"bytes,3,opt,name=offers" json:"offers,omitempty"`
+	Rescind               *Event_Rescind               `protobuf:"bytes,4,opt,name=rescind" json:"rescind,omitempty"`
+	Update                *Event_Update                `protobuf:"bytes,5,opt,name=update" json:"update,omitempty"`
+	Message               *Message                     `protobuf:"bytes,6,opt,name=message" json:"message,omitempty"`
+	Failure               *Event_Failure               `protobuf:"bytes,7,opt,name=failure" json:"failure,omitempty"`
+	Error                 *Event_Error                 `protobuf:"bytes,8,opt,name=error" json:"error,omitempty"`
+	UpdateOperationStatus *Event_UpdateOperationStatus `protobuf:"bytes,11,opt,name=update_operation_status,json=updateOperationStatus" json:"update_operation_status,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[5]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1065,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[5]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1078,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Event) GetType() Event_Type {
@@ -939,6 +1116,13 @@ func (x *Event) GetUpdate() *Event_Update {
 	return nil
 }
 
+func (x *Event) GetMessage() *Message {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
 func (x *Event) GetFailure() *Event_Failure {
 	if x != nil {
 		return x.Failure
@@ -953,6 +1137,13 @@ func (x *Event) GetError() *Event_Error {
 	return nil
 }
 
+func (x *Event) GetUpdateOperationStatus() *Event_UpdateOperationStatus {
+	if x != nil {
+		return x.UpdateOperationStatus
+	}
+	return nil
+}
+
 type FrameworkInfo_Capability struct {
 	state         protoimpl.MessageState         `protogen:"open.v1"`
 	Type          *FrameworkInfo_Capability_Type `protobuf:"varint,1,opt,name=type,enum=mesos.v1.FrameworkInfo_Capability_Type" json:"type,omitempty"`
@@ -962,7 +1153,7 @@ type FrameworkInfo_Capability struct {
 
 func (x *FrameworkInfo_Capability) Reset() {
 	*x = FrameworkInfo_Capability{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[6]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1165,7 @@ func (x *FrameworkInfo_Capability) String() string {
 func (*FrameworkInfo_Capability) ProtoMessage() {}
 
 func (x *FrameworkInfo_Capability) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[6]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -998,17 +1189,23 @@ func (x *FrameworkInfo_Capability) GetType() FrameworkInfo_Capability_Type {
 }
 
 type Offer_Operation struct {
-	state         protoimpl.MessageState       `protogen:"open.v1"`
-	Type          *Offer_Operation_Type        `protobuf:"varint,1,opt,name=type,enum=mesos.v1.Offer_Operation_Type" json:"type,omitempty"`
-	Launch        *Offer_Operation_Launch      `protobuf:"bytes,2,opt,name=launch" json:"launch,omitempty"`
-	LaunchGroup   *Offer_Operation_LaunchGroup `protobuf:"bytes,7,opt,name=launch_group,json=launchGroup" json:"launch_group,omitempty"`
+	state       protoimpl.MessageState       `protogen:"open.v1"`
+	Type        *Offer_Operation_Type        `protobuf:"varint,1,opt,name=type,enum=mesos.v1.Offer_Operation_Type" json:"type,omitempty"`
+	Launch      *Offer_Operation_Launch      `protobuf:"bytes,2,opt,name=launch" json:"launch,omitempty"`
+	Reserve     *Offer_Operation_Reserve     `protobuf:"bytes,3,opt,name=reserve" json:"reserve,omitempty"`
+	Unreserve   *Offer_Operation_Reserve     `protobuf:"bytes,4,opt,name=unreserve" json:"unreserve,omitempty"`
+	Create      *Offer_Operation_Create      `protobuf:"bytes,5,opt,name=create" json:"create,omitempty"`
+	Destroy     *Offer_Operation_Create      `protobuf:"bytes,6,opt,name=destroy" json:"destroy,omitempty"`
+	LaunchGroup *Offer_Operation_LaunchGroup `protobuf:"bytes,7,opt,name=launch_group,json=launchGroup" json:"launch_group,omitempty"`
+	// Set if the framework wants to hear what came of it.
+	Id            *ID `protobuf:"bytes,12,opt,name=id" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Offer_Operation) Reset() {
 	*x = Offer_Operation{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[7]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1217,7 @@ func (x *Offer_Operation) String() string {
 func (*Offer_Operation) ProtoMessage() {}
 
 func (x *Offer_Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[7]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1230,7 @@ func (x *Offer_Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer_Operation.ProtoReflect.Descriptor instead.
 func (*Offer_Operation) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{2, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3, 0}
 }
 
 func (x *Offer_Operation) GetType() Offer_Operation_Type {
@@ -1050,9 +1247,44 @@ func (x *Offer_Operation) GetLaunch() *Offer_Operation_Launch {
 	return nil
 }
 
+func (x *Offer_Operation) GetReserve() *Offer_Operation_Reserve {
+	if x != nil {
+		return x.Reserve
+	}
+	return nil
+}
+
+func (x *Offer_Operation) GetUnreserve() *Offer_Operation_Reserve {
+	if x != nil {
+		return x.Unreserve
+	}
+	return nil
+}
+
+func (x *Offer_Operation) GetCreate() *Offer_Operation_Create {
+	if x != nil {
+		return x.Create
+	}
+	return nil
+}
+
+func (x *Offer_Operation) GetDestroy() *Offer_Operation_Create {
+	if x != nil {
+		return x.Destroy
+	}
+	return nil
+}
+
 func (x *Offer_Operation) GetLaunchGroup() *Offer_Operation_LaunchGroup {
 	if x != nil {
 		return x.LaunchGroup
+	}
+	return nil
+}
+
+func (x *Offer_Operation) GetId() *ID {
+	if x != nil {
+		return x.Id
 	}
 	return nil
 }
@@ -1066,7 +1298,7 @@ type Offer_Operation_Launch struct {
 
 func (x *Offer_Operation_Launch) Reset() {
 	*x = Offer_Operation_Launch{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[8]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1310,7 @@ func (x *Offer_Operation_Launch) String() string {
 func (*Offer_Operation_Launch) ProtoMessage() {}
 
 func (x *Offer_Operation_Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[8]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1323,7 @@ func (x *Offer_Operation_Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer_Operation_Launch.ProtoReflect.Descriptor instead.
 func (*Offer_Operation_Launch) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{2, 0, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3, 0, 0}
 }
 
 func (x *Offer_Operation_Launch) GetTaskInfos() []*TaskInfo {
@@ -1111,7 +1343,7 @@ type Offer_Operation_LaunchGroup struct {
 
 func (x *Offer_Operation_LaunchGroup) Reset() {
 	*x = Offer_Operation_LaunchGroup{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[9]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1355,7 @@ func (x *Offer_Operation_LaunchGroup) String() string {
 func (*Offer_Operation_LaunchGroup) ProtoMessage() {}
 
 func (x *Offer_Operation_LaunchGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[9]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1368,7 @@ func (x *Offer_Operation_LaunchGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer_Operation_LaunchGroup.ProtoReflect.Descriptor instead.
 func (*Offer_Operation_LaunchGroup) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{2, 0, 1}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3, 0, 1}
 }
 
 func (x *Offer_Operation_LaunchGroup) GetExecutor() *ExecutorInfo {
@@ -1153,18 +1385,117 @@ func (x *Offer_Operation_LaunchGroup) GetTaskGroup() *TaskGroupInfo {
 	return nil
 }
 
+// The body of RESERVE and UNRESERVE.
+type Offer_Operation_Reserve struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Resources     []*Resource            `protobuf:"bytes,1,rep,name=resources" json:"resources,omitempty"`
+	Source        []*Resource            `protobuf:"bytes,2,rep,name=source" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer_Operation_Reserve) Reset() {
+	*x = Offer_Operation_Reserve{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer_Operation_Reserve) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer_Operation_Reserve) ProtoMessage() {}
+
+func (x *Offer_Operation_Reserve) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer_Operation_Reserve.ProtoReflect.Descriptor instead.
+func (*Offer_Operation_Reserve) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3, 0, 2}
+}
+
+func (x *Offer_Operation_Reserve) GetResources() []*Resource {
+	if x != nil {
+		return x.Resources
+	}
+	return nil
+}
+
+func (x *Offer_Operation_Reserve) GetSource() []*Resource {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+// The body of CREATE and DESTROY.
+type Offer_Operation_Create struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Volumes       []*Resource            `protobuf:"bytes,1,rep,name=volumes" json:"volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer_Operation_Create) Reset() {
+	*x = Offer_Operation_Create{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer_Operation_Create) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer_Operation_Create) ProtoMessage() {}
+
+func (x *Offer_Operation_Create) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer_Operation_Create.ProtoReflect.Descriptor instead.
+func (*Offer_Operation_Create) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{3, 0, 3}
+}
+
+func (x *Offer_Operation_Create) GetVolumes() []*Resource {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
 // Also the body of UPDATE_FRAMEWORK.
 type Call_Subscribe struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	FrameworkInfo   *FrameworkInfo         `protobuf:"bytes,1,req,name=framework_info,json=frameworkInfo" json:"framework_info,omitempty"`
-	SuppressedRoles []string               `protobuf:"bytes,2,rep,name=suppressed_roles,json=suppressedRoles" json:"suppressed_roles,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	FrameworkInfo    *FrameworkInfo         `protobuf:"bytes,1,req,name=framework_info,json=frameworkInfo" json:"framework_info,omitempty"`
+	SuppressedRoles  []string               `protobuf:"bytes,2,rep,name=suppressed_roles,json=suppressedRoles" json:"suppressed_roles,omitempty"`
+	OfferConstraints *Call_OfferConstraints `protobuf:"bytes,3,opt,name=offer_constraints,json=offerConstraints" json:"offer_constraints,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Call_Subscribe) Reset() {
 	*x = Call_Subscribe{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[10]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1176,7 +1507,7 @@ func (x *Call_Subscribe) String() string {
 func (*Call_Subscribe) ProtoMessage() {}
 
 func (x *Call_Subscribe) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[10]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1189,7 +1520,7 @@ func (x *Call_Subscribe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Subscribe.ProtoReflect.Descriptor instead.
 func (*Call_Subscribe) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Call_Subscribe) GetFrameworkInfo() *FrameworkInfo {
@@ -1206,6 +1537,57 @@ func (x *Call_Subscribe) GetSuppressedRoles() []string {
 	return nil
 }
 
+func (x *Call_Subscribe) GetOfferConstraints() *Call_OfferConstraints {
+	if x != nil {
+		return x.OfferConstraints
+	}
+	return nil
+}
+
+type Call_OfferConstraints struct {
+	state           protoimpl.MessageState  `protogen:"open.v1"`
+	RoleConstraints map[string]*Unsupported `protobuf:"bytes,1,rep,name=role_constraints,json=roleConstraints" json:"role_constraints,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *Call_OfferConstraints) Reset() {
+	*x = Call_OfferConstraints{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_OfferConstraints) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_OfferConstraints) ProtoMessage() {}
+
+func (x *Call_OfferConstraints) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_OfferConstraints.ProtoReflect.Descriptor instead.
+func (*Call_OfferConstraints) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 1}
+}
+
+func (x *Call_OfferConstraints) GetRoleConstraints() map[string]*Unsupported {
+	if x != nil {
+		return x.RoleConstraints
+	}
+	return nil
+}
+
 type Call_Accept struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	OfferIds      []*ID                  `protobuf:"bytes,1,rep,name=offer_ids,json=offerIds" json:"offer_ids,omitempty"`
@@ -1217,7 +1599,7 @@ type Call_Accept struct {
 
 func (x *Call_Accept) Reset() {
 	*x = Call_Accept{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[11]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1229,7 +1611,7 @@ func (x *Call_Accept) String() string {
 func (*Call_Accept) ProtoMessage() {}
 
 func (x *Call_Accept) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[11]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1242,7 +1624,7 @@ func (x *Call_Accept) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Accept.ProtoReflect.Descriptor instead.
 func (*Call_Accept) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 1}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 2}
 }
 
 func (x *Call_Accept) GetOfferIds() []*ID {
@@ -1276,7 +1658,7 @@ type Call_Decline struct {
 
 func (x *Call_Decline) Reset() {
 	*x = Call_Decline{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[12]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1288,7 +1670,7 @@ func (x *Call_Decline) String() string {
 func (*Call_Decline) ProtoMessage() {}
 
 func (x *Call_Decline) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[12]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1301,7 +1683,7 @@ func (x *Call_Decline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Decline.ProtoReflect.Descriptor instead.
 func (*Call_Decline) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 2}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 3}
 }
 
 func (x *Call_Decline) GetOfferIds() []*ID {
@@ -1328,7 +1710,7 @@ type Call_Roles struct {
 
 func (x *Call_Roles) Reset() {
 	*x = Call_Roles{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[13]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1722,7 @@ func (x *Call_Roles) String() string {
 func (*Call_Roles) ProtoMessage() {}
 
 func (x *Call_Roles) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[13]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1735,7 @@ func (x *Call_Roles) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Roles.ProtoReflect.Descriptor instead.
 func (*Call_Roles) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 3}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 4}
 }
 
 func (x *Call_Roles) GetRoles() []string {
@@ -1374,7 +1756,7 @@ type Call_Kill struct {
 
 func (x *Call_Kill) Reset() {
 	*x = Call_Kill{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[14]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1386,7 +1768,7 @@ func (x *Call_Kill) String() string {
 func (*Call_Kill) ProtoMessage() {}
 
 func (x *Call_Kill) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[14]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1399,7 +1781,7 @@ func (x *Call_Kill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Kill.ProtoReflect.Descriptor instead.
 func (*Call_Kill) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 4}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 5}
 }
 
 func (x *Call_Kill) GetTaskId() *ID {
@@ -1433,7 +1815,7 @@ type Call_Shutdown struct {
 
 func (x *Call_Shutdown) Reset() {
 	*x = Call_Shutdown{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[15]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1827,7 @@ func (x *Call_Shutdown) String() string {
 func (*Call_Shutdown) ProtoMessage() {}
 
 func (x *Call_Shutdown) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[15]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1840,7 @@ func (x *Call_Shutdown) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Shutdown.ProtoReflect.Descriptor instead.
 func (*Call_Shutdown) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 5}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 6}
 }
 
 func (x *Call_Shutdown) GetExecutorId() *ID {
@@ -1486,7 +1868,7 @@ type Call_Acknowledge struct {
 
 func (x *Call_Acknowledge) Reset() {
 	*x = Call_Acknowledge{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[16]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1498,7 +1880,7 @@ func (x *Call_Acknowledge) String() string {
 func (*Call_Acknowledge) ProtoMessage() {}
 
 func (x *Call_Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[16]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1511,7 +1893,7 @@ func (x *Call_Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Acknowledge.ProtoReflect.Descriptor instead.
 func (*Call_Acknowledge) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 6}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 7}
 }
 
 func (x *Call_Acknowledge) GetAgentId() *ID {
@@ -1544,7 +1926,7 @@ type Call_Reconcile struct {
 
 func (x *Call_Reconcile) Reset() {
 	*x = Call_Reconcile{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[17]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1556,7 +1938,7 @@ func (x *Call_Reconcile) String() string {
 func (*Call_Reconcile) ProtoMessage() {}
 
 func (x *Call_Reconcile) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[17]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1569,12 +1951,116 @@ func (x *Call_Reconcile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Reconcile.ProtoReflect.Descriptor instead.
 func (*Call_Reconcile) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 7}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 8}
 }
 
 func (x *Call_Reconcile) GetTasks() []*Call_Reconcile_Task {
 	if x != nil {
 		return x.Tasks
+	}
+	return nil
+}
+
+type Call_AcknowledgeOperationStatus struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	AgentId       *ID                    `protobuf:"bytes,1,opt,name=agent_id,json=agentId" json:"agent_id,omitempty"`
+	Uuid          []byte                 `protobuf:"bytes,3,req,name=uuid" json:"uuid,omitempty"`
+	OperationId   *ID                    `protobuf:"bytes,4,req,name=operation_id,json=operationId" json:"operation_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call_AcknowledgeOperationStatus) Reset() {
+	*x = Call_AcknowledgeOperationStatus{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_AcknowledgeOperationStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_AcknowledgeOperationStatus) ProtoMessage() {}
+
+func (x *Call_AcknowledgeOperationStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_AcknowledgeOperationStatus.ProtoReflect.Descriptor instead.
+func (*Call_AcknowledgeOperationStatus) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 9}
+}
+
+func (x *Call_AcknowledgeOperationStatus) GetAgentId() *ID {
+	if x != nil {
+		return x.AgentId
+	}
+	return nil
+}
+
+func (x *Call_AcknowledgeOperationStatus) GetUuid() []byte {
+	if x != nil {
+		return x.Uuid
+	}
+	return nil
+}
+
+func (x *Call_AcknowledgeOperationStatus) GetOperationId() *ID {
+	if x != nil {
+		return x.OperationId
+	}
+	return nil
+}
+
+type Call_ReconcileOperations struct {
+	state         protoimpl.MessageState                `protogen:"open.v1"`
+	Operations    []*Call_ReconcileOperations_Operation `protobuf:"bytes,1,rep,name=operations" json:"operations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call_ReconcileOperations) Reset() {
+	*x = Call_ReconcileOperations{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_ReconcileOperations) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_ReconcileOperations) ProtoMessage() {}
+
+func (x *Call_ReconcileOperations) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_ReconcileOperations.ProtoReflect.Descriptor instead.
+func (*Call_ReconcileOperations) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 10}
+}
+
+func (x *Call_ReconcileOperations) GetOperations() []*Call_ReconcileOperations_Operation {
+	if x != nil {
+		return x.Operations
 	}
 	return nil
 }
@@ -1589,7 +2075,7 @@ type Call_Reconcile_Task struct {
 
 func (x *Call_Reconcile_Task) Reset() {
 	*x = Call_Reconcile_Task{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[18]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1601,7 +2087,7 @@ func (x *Call_Reconcile_Task) String() string {
 func (*Call_Reconcile_Task) ProtoMessage() {}
 
 func (x *Call_Reconcile_Task) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[18]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1614,7 +2100,7 @@ func (x *Call_Reconcile_Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call_Reconcile_Task.ProtoReflect.Descriptor instead.
 func (*Call_Reconcile_Task) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{4, 7, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 8, 0}
 }
 
 func (x *Call_Reconcile_Task) GetTaskId() *ID {
@@ -1625,6 +2111,58 @@ func (x *Call_Reconcile_Task) GetTaskId() *ID {
 }
 
 func (x *Call_Reconcile_Task) GetAgentId() *ID {
+	if x != nil {
+		return x.AgentId
+	}
+	return nil
+}
+
+type Call_ReconcileOperations_Operation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	OperationId   *ID                    `protobuf:"bytes,1,req,name=operation_id,json=operationId" json:"operation_id,omitempty"`
+	AgentId       *ID                    `protobuf:"bytes,2,opt,name=agent_id,json=agentId" json:"agent_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call_ReconcileOperations_Operation) Reset() {
+	*x = Call_ReconcileOperations_Operation{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call_ReconcileOperations_Operation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call_ReconcileOperations_Operation) ProtoMessage() {}
+
+func (x *Call_ReconcileOperations_Operation) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call_ReconcileOperations_Operation.ProtoReflect.Descriptor instead.
+func (*Call_ReconcileOperations_Operation) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{6, 10, 0}
+}
+
+func (x *Call_ReconcileOperations_Operation) GetOperationId() *ID {
+	if x != nil {
+		return x.OperationId
+	}
+	return nil
+}
+
+func (x *Call_ReconcileOperations_Operation) GetAgentId() *ID {
 	if x != nil {
 		return x.AgentId
 	}
@@ -1642,7 +2180,7 @@ type Event_Subscribed struct {
 
 func (x *Event_Subscribed) Reset() {
 	*x = Event_Subscribed{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[19]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +2192,7 @@ func (x *Event_Subscribed) String() string {
 func (*Event_Subscribed) ProtoMessage() {}
 
 func (x *Event_Subscribed) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[19]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +2205,7 @@ func (x *Event_Subscribed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Subscribed.ProtoReflect.Descriptor instead.
 func (*Event_Subscribed) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 0}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *Event_Subscribed) GetFrameworkId() *ID {
@@ -1700,7 +2238,7 @@ type Event_Offers struct {
 
 func (x *Event_Offers) Reset() {
 	*x = Event_Offers{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[20]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1712,7 +2250,7 @@ func (x *Event_Offers) String() string {
 func (*Event_Offers) ProtoMessage() {}
 
 func (x *Event_Offers) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[20]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1725,7 +2263,7 @@ func (x *Event_Offers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Offers.ProtoReflect.Descriptor instead.
 func (*Event_Offers) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 1}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 1}
 }
 
 func (x *Event_Offers) GetOffers() []*Offer {
@@ -1744,7 +2282,7 @@ type Event_Rescind struct {
 
 func (x *Event_Rescind) Reset() {
 	*x = Event_Rescind{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[21]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +2294,7 @@ func (x *Event_Rescind) String() string {
 func (*Event_Rescind) ProtoMessage() {}
 
 func (x *Event_Rescind) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[21]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +2307,7 @@ func (x *Event_Rescind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Rescind.ProtoReflect.Descriptor instead.
 func (*Event_Rescind) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 2}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 2}
 }
 
 func (x *Event_Rescind) GetOfferId() *ID {
@@ -1788,7 +2326,7 @@ type Event_Update struct {
 
 func (x *Event_Update) Reset() {
 	*x = Event_Update{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[22]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2338,7 @@ func (x *Event_Update) String() string {
 func (*Event_Update) ProtoMessage() {}
 
 func (x *Event_Update) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[22]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1813,7 +2351,7 @@ func (x *Event_Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Update.ProtoReflect.Descriptor instead.
 func (*Event_Update) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 3}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 3}
 }
 
 func (x *Event_Update) GetStatus() *TaskStatus {
@@ -1823,16 +2361,63 @@ func (x *Event_Update) GetStatus() *TaskStatus {
 	return nil
 }
 
-type Event_Failure struct {
+type Event_UpdateOperationStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	AgentId       *ID                    `protobuf:"bytes,1,opt,name=agent_id,json=agentId" json:"agent_id,omitempty"`
+	Status        *OperationStatus       `protobuf:"bytes,1,req,name=status" json:"status,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event_UpdateOperationStatus) Reset() {
+	*x = Event_UpdateOperationStatus{}
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event_UpdateOperationStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event_UpdateOperationStatus) ProtoMessage() {}
+
+func (x *Event_UpdateOperationStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event_UpdateOperationStatus.ProtoReflect.Descriptor instead.
+func (*Event_UpdateOperationStatus) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 4}
+}
+
+func (x *Event_UpdateOperationStatus) GetStatus() *OperationStatus {
+	if x != nil {
+		return x.Status
+	}
+	return nil
+}
+
+type Event_Failure struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	AgentId    *ID                    `protobuf:"bytes,1,opt,name=agent_id,json=agentId" json:"agent_id,omitempty"`
+	ExecutorId *ID                    `protobuf:"bytes,2,opt,name=executor_id,json=executorId" json:"executor_id,omitempty"`
+	// The executor's, as wait(2) gives it.
+	Status        *int32 `protobuf:"varint,3,opt,name=status" json:"status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event_Failure) Reset() {
 	*x = Event_Failure{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[23]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1844,7 +2429,7 @@ func (x *Event_Failure) String() string {
 func (*Event_Failure) ProtoMessage() {}
 
 func (x *Event_Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[23]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1857,7 +2442,7 @@ func (x *Event_Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Failure.ProtoReflect.Descriptor instead.
 func (*Event_Failure) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 4}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 5}
 }
 
 func (x *Event_Failure) GetAgentId() *ID {
@@ -1865,6 +2450,20 @@ func (x *Event_Failure) GetAgentId() *ID {
 		return x.AgentId
 	}
 	return nil
+}
+
+func (x *Event_Failure) GetExecutorId() *ID {
+	if x != nil {
+		return x.ExecutorId
+	}
+	return nil
+}
+
+func (x *Event_Failure) GetStatus() int32 {
+	if x != nil && x.Status != nil {
+		return *x.Status
+	}
+	return 0
 }
 
 type Event_Error struct {
@@ -1876,7 +2475,7 @@ type Event_Error struct {
 
 func (x *Event_Error) Reset() {
 	*x = Event_Error{}
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[24]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +2487,7 @@ func (x *Event_Error) String() string {
 func (*Event_Error) ProtoMessage() {}
 
 func (x *Event_Error) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_scheduler_proto_msgTypes[24]
+	mi := &file_mesos_v1_scheduler_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +2500,7 @@ func (x *Event_Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event_Error.ProtoReflect.Descriptor instead.
 func (*Event_Error) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{5, 5}
+	return file_mesos_v1_scheduler_proto_rawDescGZIP(), []int{7, 6}
 }
 
 func (x *Event_Error) GetMessage() string {
@@ -1953,30 +2552,49 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\x04port\x18\x03 \x02(\rR\x04port\x12\x1a\n" +
 	"\bhostname\x18\x05 \x01(\tR\bhostname\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12+\n" +
-	"\aaddress\x18\a \x01(\v2\x11.mesos.v1.AddressR\aaddress\"\x9d\a\n" +
+	"\aaddress\x18\a \x01(\v2\x11.mesos.v1.AddressR\aaddress\"\xc0\x01\n" +
+	"\tAgentInfo\x12\x1a\n" +
+	"\bhostname\x18\x01 \x02(\tR\bhostname\x120\n" +
+	"\tresources\x18\x03 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x123\n" +
+	"\n" +
+	"attributes\x18\x05 \x03(\v2\x13.mesos.v1.AttributeR\n" +
+	"attributes\x12\x1c\n" +
+	"\x02id\x18\x06 \x01(\v2\f.mesos.v1.IDR\x02id\x12\x12\n" +
+	"\x04port\x18\b \x01(\x05R\x04port\"\x81\v\n" +
 	"\x05Offer\x12\x1c\n" +
 	"\x02id\x18\x01 \x02(\v2\f.mesos.v1.IDR\x02id\x12/\n" +
 	"\fframework_id\x18\x02 \x02(\v2\f.mesos.v1.IDR\vframeworkId\x12'\n" +
 	"\bagent_id\x18\x03 \x02(\v2\f.mesos.v1.IDR\aagentId\x12\x1a\n" +
 	"\bhostname\x18\x04 \x02(\tR\bhostname\x120\n" +
-	"\tresources\x18\x05 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x123\n" +
+	"\tresources\x18\x05 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x12/\n" +
+	"\fexecutor_ids\x18\x06 \x03(\v2\f.mesos.v1.IDR\vexecutorIds\x123\n" +
 	"\n" +
 	"attributes\x18\a \x03(\v2\x13.mesos.v1.AttributeR\n" +
 	"attributes\x12\x1f\n" +
 	"\x03url\x18\b \x01(\v2\r.mesos.v1.URLR\x03url\x12J\n" +
 	"\x0fallocation_info\x18\n" +
-	" \x01(\v2!.mesos.v1.Resource.AllocationInfoR\x0eallocationInfo\x1a\xab\x04\n" +
+	" \x01(\v2!.mesos.v1.Resource.AllocationInfoR\x0eallocationInfo\x1a\xde\a\n" +
 	"\tOperation\x122\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1e.mesos.v1.Offer.Operation.TypeR\x04type\x128\n" +
-	"\x06launch\x18\x02 \x01(\v2 .mesos.v1.Offer.Operation.LaunchR\x06launch\x12H\n" +
-	"\flaunch_group\x18\a \x01(\v2%.mesos.v1.Offer.Operation.LaunchGroupR\vlaunchGroup\x1a;\n" +
+	"\x06launch\x18\x02 \x01(\v2 .mesos.v1.Offer.Operation.LaunchR\x06launch\x12;\n" +
+	"\areserve\x18\x03 \x01(\v2!.mesos.v1.Offer.Operation.ReserveR\areserve\x12?\n" +
+	"\tunreserve\x18\x04 \x01(\v2!.mesos.v1.Offer.Operation.ReserveR\tunreserve\x128\n" +
+	"\x06create\x18\x05 \x01(\v2 .mesos.v1.Offer.Operation.CreateR\x06create\x12:\n" +
+	"\adestroy\x18\x06 \x01(\v2 .mesos.v1.Offer.Operation.CreateR\adestroy\x12H\n" +
+	"\flaunch_group\x18\a \x01(\v2%.mesos.v1.Offer.Operation.LaunchGroupR\vlaunchGroup\x12\x1c\n" +
+	"\x02id\x18\f \x01(\v2\f.mesos.v1.IDR\x02id\x1a;\n" +
 	"\x06Launch\x121\n" +
 	"\n" +
 	"task_infos\x18\x01 \x03(\v2\x12.mesos.v1.TaskInfoR\ttaskInfos\x1ay\n" +
 	"\vLaunchGroup\x122\n" +
 	"\bexecutor\x18\x01 \x02(\v2\x16.mesos.v1.ExecutorInfoR\bexecutor\x126\n" +
 	"\n" +
-	"task_group\x18\x02 \x02(\v2\x17.mesos.v1.TaskGroupInfoR\ttaskGroup\"\xad\x01\n" +
+	"task_group\x18\x02 \x02(\v2\x17.mesos.v1.TaskGroupInfoR\ttaskGroup\x1ag\n" +
+	"\aReserve\x120\n" +
+	"\tresources\x18\x01 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x12*\n" +
+	"\x06source\x18\x02 \x03(\v2\x12.mesos.v1.ResourceR\x06source\x1a6\n" +
+	"\x06Create\x12,\n" +
+	"\avolumes\x18\x01 \x03(\v2\x12.mesos.v1.ResourceR\avolumes\"\xad\x01\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\n" +
 	"\n" +
@@ -1992,7 +2610,12 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\vCREATE_DISK\x10\r\x12\x10\n" +
 	"\fDESTROY_DISK\x10\x0e\"3\n" +
 	"\aFilters\x12(\n" +
-	"\x0erefuse_seconds\x18\x01 \x01(\x01:\x015R\rrefuseSeconds\"\xcd\x0e\n" +
+	"\x0erefuse_seconds\x18\x01 \x01(\x01:\x015R\rrefuseSeconds\"u\n" +
+	"\aMessage\x12'\n" +
+	"\bagent_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\aagentId\x12-\n" +
+	"\vexecutor_id\x18\x02 \x02(\v2\f.mesos.v1.IDR\n" +
+	"executorId\x12\x12\n" +
+	"\x04data\x18\x03 \x02(\fR\x04data\"\xb8\x15\n" +
 	"\x04Call\x12/\n" +
 	"\fframework_id\x18\x01 \x01(\v2\f.mesos.v1.IDR\vframeworkId\x12'\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x13.mesos.v1.Call.TypeR\x04type\x126\n" +
@@ -2002,13 +2625,23 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\x04kill\x18\x06 \x01(\v2\x13.mesos.v1.Call.KillR\x04kill\x123\n" +
 	"\bshutdown\x18\a \x01(\v2\x17.mesos.v1.Call.ShutdownR\bshutdown\x12<\n" +
 	"\vacknowledge\x18\b \x01(\v2\x1a.mesos.v1.Call.AcknowledgeR\vacknowledge\x126\n" +
-	"\treconcile\x18\t \x01(\v2\x18.mesos.v1.Call.ReconcileR\treconcile\x12,\n" +
+	"\treconcile\x18\t \x01(\v2\x18.mesos.v1.Call.ReconcileR\treconcile\x12+\n" +
+	"\amessage\x18\n" +
+	" \x01(\v2\x11.mesos.v1.MessageR\amessage\x12,\n" +
 	"\x06revive\x18\x0f \x01(\v2\x14.mesos.v1.Call.RolesR\x06revive\x120\n" +
-	"\bsuppress\x18\x10 \x01(\v2\x14.mesos.v1.Call.RolesR\bsuppress\x12C\n" +
-	"\x10update_framework\x18\x13 \x01(\v2\x18.mesos.v1.Call.SubscribeR\x0fupdateFramework\x1av\n" +
+	"\bsuppress\x18\x10 \x01(\v2\x14.mesos.v1.Call.RolesR\bsuppress\x12k\n" +
+	"\x1cacknowledge_operation_status\x18\x11 \x01(\v2).mesos.v1.Call.AcknowledgeOperationStatusR\x1aacknowledgeOperationStatus\x12U\n" +
+	"\x14reconcile_operations\x18\x12 \x01(\v2\".mesos.v1.Call.ReconcileOperationsR\x13reconcileOperations\x12C\n" +
+	"\x10update_framework\x18\x13 \x01(\v2\x18.mesos.v1.Call.SubscribeR\x0fupdateFramework\x1a\xc4\x01\n" +
 	"\tSubscribe\x12>\n" +
 	"\x0eframework_info\x18\x01 \x02(\v2\x17.mesos.v1.FrameworkInfoR\rframeworkInfo\x12)\n" +
-	"\x10suppressed_roles\x18\x02 \x03(\tR\x0fsuppressedRoles\x1a\x9b\x01\n" +
+	"\x10suppressed_roles\x18\x02 \x03(\tR\x0fsuppressedRoles\x12L\n" +
+	"\x11offer_constraints\x18\x03 \x01(\v2\x1f.mesos.v1.Call.OfferConstraintsR\x10offerConstraints\x1a\xce\x01\n" +
+	"\x10OfferConstraints\x12_\n" +
+	"\x10role_constraints\x18\x01 \x03(\v24.mesos.v1.Call.OfferConstraints.RoleConstraintsEntryR\x0froleConstraints\x1aY\n" +
+	"\x14RoleConstraintsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12+\n" +
+	"\x05value\x18\x02 \x01(\v2\x15.mesos.v1.UnsupportedR\x05value:\x028\x01\x1a\x9b\x01\n" +
 	"\x06Accept\x12)\n" +
 	"\toffer_ids\x18\x01 \x03(\v2\f.mesos.v1.IDR\bofferIds\x129\n" +
 	"\n" +
@@ -2037,6 +2670,17 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\x05tasks\x18\x01 \x03(\v2\x1d.mesos.v1.Call.Reconcile.TaskR\x05tasks\x1aV\n" +
 	"\x04Task\x12%\n" +
 	"\atask_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\x06taskId\x12'\n" +
+	"\bagent_id\x18\x02 \x01(\v2\f.mesos.v1.IDR\aagentId\x1a\x8a\x01\n" +
+	"\x1aAcknowledgeOperationStatus\x12'\n" +
+	"\bagent_id\x18\x01 \x01(\v2\f.mesos.v1.IDR\aagentId\x12\x12\n" +
+	"\x04uuid\x18\x03 \x02(\fR\x04uuid\x12/\n" +
+	"\foperation_id\x18\x04 \x02(\v2\f.mesos.v1.IDR\voperationId\x1a\xca\x01\n" +
+	"\x13ReconcileOperations\x12L\n" +
+	"\n" +
+	"operations\x18\x01 \x03(\v2,.mesos.v1.Call.ReconcileOperations.OperationR\n" +
+	"operations\x1ae\n" +
+	"\tOperation\x12/\n" +
+	"\foperation_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\voperationId\x12'\n" +
 	"\bagent_id\x18\x02 \x01(\v2\f.mesos.v1.IDR\aagentId\"\xbe\x02\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\r\n" +
@@ -2059,7 +2703,7 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\x16DECLINE_INVERSE_OFFERS\x10\x0e\x12 \n" +
 	"\x1cACKNOWLEDGE_OPERATION_STATUS\x10\x0f\x12\x18\n" +
 	"\x14RECONCILE_OPERATIONS\x10\x10\x12\x14\n" +
-	"\x10UPDATE_FRAMEWORK\x10\x11\"\xfc\x06\n" +
+	"\x10UPDATE_FRAMEWORK\x10\x11\"\xc6\t\n" +
 	"\x05Event\x12(\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x14.mesos.v1.Event.TypeR\x04type\x12:\n" +
 	"\n" +
@@ -2067,9 +2711,11 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"subscribed\x12.\n" +
 	"\x06offers\x18\x03 \x01(\v2\x16.mesos.v1.Event.OffersR\x06offers\x121\n" +
 	"\arescind\x18\x04 \x01(\v2\x17.mesos.v1.Event.RescindR\arescind\x12.\n" +
-	"\x06update\x18\x05 \x01(\v2\x16.mesos.v1.Event.UpdateR\x06update\x121\n" +
+	"\x06update\x18\x05 \x01(\v2\x16.mesos.v1.Event.UpdateR\x06update\x12+\n" +
+	"\amessage\x18\x06 \x01(\v2\x11.mesos.v1.MessageR\amessage\x121\n" +
 	"\afailure\x18\a \x01(\v2\x17.mesos.v1.Event.FailureR\afailure\x12+\n" +
-	"\x05error\x18\b \x01(\v2\x15.mesos.v1.Event.ErrorR\x05error\x1a\xb2\x01\n" +
+	"\x05error\x18\b \x01(\v2\x15.mesos.v1.Event.ErrorR\x05error\x12]\n" +
+	"\x17update_operation_status\x18\v \x01(\v2%.mesos.v1.Event.UpdateOperationStatusR\x15updateOperationStatus\x1a\xb2\x01\n" +
 	"\n" +
 	"Subscribed\x12/\n" +
 	"\fframework_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\vframeworkId\x12<\n" +
@@ -2081,11 +2727,16 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\aRescind\x12'\n" +
 	"\boffer_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\aofferId\x1a6\n" +
 	"\x06Update\x12,\n" +
-	"\x06status\x18\x01 \x02(\v2\x14.mesos.v1.TaskStatusR\x06status\x1a2\n" +
+	"\x06status\x18\x01 \x02(\v2\x14.mesos.v1.TaskStatusR\x06status\x1aJ\n" +
+	"\x15UpdateOperationStatus\x121\n" +
+	"\x06status\x18\x01 \x02(\v2\x19.mesos.v1.OperationStatusR\x06status\x1ay\n" +
 	"\aFailure\x12'\n" +
-	"\bagent_id\x18\x01 \x01(\v2\f.mesos.v1.IDR\aagentId\x1a!\n" +
+	"\bagent_id\x18\x01 \x01(\v2\f.mesos.v1.IDR\aagentId\x12-\n" +
+	"\vexecutor_id\x18\x02 \x01(\v2\f.mesos.v1.IDR\n" +
+	"executorId\x12\x16\n" +
+	"\x06status\x18\x03 \x01(\x05R\x06status\x1a!\n" +
 	"\x05Error\x12\x18\n" +
-	"\amessage\x18\x01 \x02(\tR\amessage\"o\n" +
+	"\amessage\x18\x01 \x02(\tR\amessage\"\x99\x01\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2095,9 +2746,11 @@ const file_mesos_v1_scheduler_proto_rawDesc = "" +
 	"\aRESCIND\x10\x03\x12\n" +
 	"\n" +
 	"\x06UPDATE\x10\x04\x12\v\n" +
+	"\aMESSAGE\x10\x05\x12\v\n" +
 	"\aFAILURE\x10\x06\x12\t\n" +
 	"\x05ERROR\x10\a\x12\r\n" +
-	"\tHEARTBEAT\x10\bB\x1eZ\x1ctasklet/api/mesos/v1;mesosv1"
+	"\tHEARTBEAT\x10\b\x12\x1b\n" +
+	"\x17UPDATE_OPERATION_STATUS\x10\vB\x1eZ\x1ctasklet/api/mesos/v1;mesosv1"
 
 var (
 	file_mesos_v1_scheduler_proto_rawDescOnce sync.Once
@@ -2112,115 +2765,156 @@ func file_mesos_v1_scheduler_proto_rawDescGZIP() []byte {
 }
 
 var file_mesos_v1_scheduler_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_mesos_v1_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_mesos_v1_scheduler_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_mesos_v1_scheduler_proto_goTypes = []any{
-	(FrameworkInfo_Capability_Type)(0),  // 0: mesos.v1.FrameworkInfo.Capability.Type
-	(Offer_Operation_Type)(0),           // 1: mesos.v1.Offer.Operation.Type
-	(Call_Type)(0),                      // 2: mesos.v1.Call.Type
-	(Event_Type)(0),                     // 3: mesos.v1.Event.Type
-	(*FrameworkInfo)(nil),               // 4: mesos.v1.FrameworkInfo
-	(*MasterInfo)(nil),                  // 5: mesos.v1.MasterInfo
-	(*Offer)(nil),                       // 6: mesos.v1.Offer
-	(*Filters)(nil),                     // 7: mesos.v1.Filters
-	(*Call)(nil),                        // 8: mesos.v1.Call
-	(*Event)(nil),                       // 9: mesos.v1.Event
-	(*FrameworkInfo_Capability)(nil),    // 10: mesos.v1.FrameworkInfo.Capability
-	(*Offer_Operation)(nil),             // 11: mesos.v1.Offer.Operation
-	(*Offer_Operation_Launch)(nil),      // 12: mesos.v1.Offer.Operation.Launch
-	(*Offer_Operation_LaunchGroup)(nil), // 13: mesos.v1.Offer.Operation.LaunchGroup
-	(*Call_Subscribe)(nil),              // 14: mesos.v1.Call.Subscribe
-	(*Call_Accept)(nil),                 // 15: mesos.v1.Call.Accept
-	(*Call_Decline)(nil),                // 16: mesos.v1.Call.Decline
-	(*Call_Roles)(nil),                  // 17: mesos.v1.Call.Roles
-	(*Call_Kill)(nil),                   // 18: mesos.v1.Call.Kill
-	(*Call_Shutdown)(nil),               // 19: mesos.v1.Call.Shutdown
-	(*Call_Acknowledge)(nil),            // 20: mesos.v1.Call.Acknowledge
-	(*Call_Reconcile)(nil),              // 21: mesos.v1.Call.Reconcile
-	(*Call_Reconcile_Task)(nil),         // 22: mesos.v1.Call.Reconcile.Task
-	(*Event_Subscribed)(nil),            // 23: mesos.v1.Event.Subscribed
-	(*Event_Offers)(nil),                // 24: mesos.v1.Event.Offers
-	(*Event_Rescind)(nil),               // 25: mesos.v1.Event.Rescind
-	(*Event_Update)(nil),                // 26: mesos.v1.Event.Update
-	(*Event_Failure)(nil),               // 27: mesos.v1.Event.Failure
-	(*Event_Error)(nil),                 // 28: mesos.v1.Event.Error
-	(*ID)(nil),                          // 29: mesos.v1.ID
-	(*Labels)(nil),                      // 30: mesos.v1.Labels
-	(*Address)(nil),                     // 31: mesos.v1.Address
-	(*Resource)(nil),                    // 32: mesos.v1.Resource
-	(*Attribute)(nil),                   // 33: mesos.v1.Attribute
-	(*URL)(nil),                         // 34: mesos.v1.URL
-	(*Resource_AllocationInfo)(nil),     // 35: mesos.v1.Resource.AllocationInfo
-	(*TaskInfo)(nil),                    // 36: mesos.v1.TaskInfo
-	(*ExecutorInfo)(nil),                // 37: mesos.v1.ExecutorInfo
-	(*TaskGroupInfo)(nil),               // 38: mesos.v1.TaskGroupInfo
-	(*KillPolicy)(nil),                  // 39: mesos.v1.KillPolicy
-	(*TaskStatus)(nil),                  // 40: mesos.v1.TaskStatus
+	(FrameworkInfo_Capability_Type)(0),         // 0: mesos.v1.FrameworkInfo.Capability.Type
+	(Offer_Operation_Type)(0),                  // 1: mesos.v1.Offer.Operation.Type
+	(Call_Type)(0),                             // 2: mesos.v1.Call.Type
+	(Event_Type)(0),                            // 3: mesos.v1.Event.Type
+	(*FrameworkInfo)(nil),                      // 4: mesos.v1.FrameworkInfo
+	(*MasterInfo)(nil),                         // 5: mesos.v1.MasterInfo
+	(*AgentInfo)(nil),                          // 6: mesos.v1.AgentInfo
+	(*Offer)(nil),                              // 7: mesos.v1.Offer
+	(*Filters)(nil),                            // 8: mesos.v1.Filters
+	(*Message)(nil),                            // 9: mesos.v1.Message
+	(*Call)(nil),                               // 10: mesos.v1.Call
+	(*Event)(nil),                              // 11: mesos.v1.Event
+	(*FrameworkInfo_Capability)(nil),           // 12: mesos.v1.FrameworkInfo.Capability
+	(*Offer_Operation)(nil),                    // 13: mesos.v1.Offer.Operation
+	(*Offer_Operation_Launch)(nil),             // 14: mesos.v1.Offer.Operation.Launch
+	(*Offer_Operation_LaunchGroup)(nil),        // 15: mesos.v1.Offer.Operation.LaunchGroup
+	(*Offer_Operation_Reserve)(nil),            // 16: mesos.v1.Offer.Operation.Reserve
+	(*Offer_Operation_Create)(nil),             // 17: mesos.v1.Offer.Operation.Create
+	(*Call_Subscribe)(nil),                     // 18: mesos.v1.Call.Subscribe
+	(*Call_OfferConstraints)(nil),              // 19: mesos.v1.Call.OfferConstraints
+	(*Call_Accept)(nil),                        // 20: mesos.v1.Call.Accept
+	(*Call_Decline)(nil),                       // 21: mesos.v1.Call.Decline
+	(*Call_Roles)(nil),                         // 22: mesos.v1.Call.Roles
+	(*Call_Kill)(nil),                          // 23: mesos.v1.Call.Kill
+	(*Call_Shutdown)(nil),                      // 24: mesos.v1.Call.Shutdown
+	(*Call_Acknowledge)(nil),                   // 25: mesos.v1.Call.Acknowledge
+	(*Call_Reconcile)(nil),                     // 26: mesos.v1.Call.Reconcile
+	(*Call_AcknowledgeOperationStatus)(nil),    // 27: mesos.v1.Call.AcknowledgeOperationStatus
+	(*Call_ReconcileOperations)(nil),           // 28: mesos.v1.Call.ReconcileOperations
+	nil,                                        // 29: mesos.v1.Call.OfferConstraints.RoleConstraintsEntry
+	(*Call_Reconcile_Task)(nil),                // 30: mesos.v1.Call.Reconcile.Task
+	(*Call_ReconcileOperations_Operation)(nil), // 31: mesos.v1.Call.ReconcileOperations.Operation
+	(*Event_Subscribed)(nil),                   // 32: mesos.v1.Event.Subscribed
+	(*Event_Offers)(nil),                       // 33: mesos.v1.Event.Offers
+	(*Event_Rescind)(nil),                      // 34: mesos.v1.Event.Rescind
+	(*Event_Update)(nil),                       // 35: mesos.v1.Event.Update
+	(*Event_UpdateOperationStatus)(nil),        // 36: mesos.v1.Event.UpdateOperationStatus
+	(*Event_Failure)(nil),                      // 37: mesos.v1.Event.Failure
+	(*Event_Error)(nil),                        // 38: mesos.v1.Event.Error
+	(*ID)(nil),                                 // 39: mesos.v1.ID
+	(*Labels)(nil),                             // 40: mesos.v1.Labels
+	(*Address)(nil),                            // 41: mesos.v1.Address
+	(*Resource)(nil),                           // 42: mesos.v1.Resource
+	(*Attribute)(nil),                          // 43: mesos.v1.Attribute
+	(*URL)(nil),                                // 44: mesos.v1.URL
+	(*Resource_AllocationInfo)(nil),            // 45: mesos.v1.Resource.AllocationInfo
+	(*TaskInfo)(nil),                           // 46: mesos.v1.TaskInfo
+	(*ExecutorInfo)(nil),                       // 47: mesos.v1.ExecutorInfo
+	(*TaskGroupInfo)(nil),                      // 48: mesos.v1.TaskGroupInfo
+	(*KillPolicy)(nil),                         // 49: mesos.v1.KillPolicy
+	(*Unsupported)(nil),                        // 50: mesos.v1.Unsupported
+	(*TaskStatus)(nil),                         // 51: mesos.v1.TaskStatus
+	(*OperationStatus)(nil),                    // 52: mesos.v1.OperationStatus
 }
 var file_mesos_v1_scheduler_proto_depIdxs = []int32{
-	29, // 0: mesos.v1.FrameworkInfo.id:type_name -> mesos.v1.ID
-	10, // 1: mesos.v1.FrameworkInfo.capabilities:type_name -> mesos.v1.FrameworkInfo.Capability
-	30, // 2: mesos.v1.FrameworkInfo.labels:type_name -> mesos.v1.Labels
-	31, // 3: mesos.v1.MasterInfo.address:type_name -> mesos.v1.Address
-	29, // 4: mesos.v1.Offer.id:type_name -> mesos.v1.ID
-	29, // 5: mesos.v1.Offer.framework_id:type_name -> mesos.v1.ID
-	29, // 6: mesos.v1.Offer.agent_id:type_name -> mesos.v1.ID
-	32, // 7: mesos.v1.Offer.resources:type_name -> mesos.v1.Resource
-	33, // 8: mesos.v1.Offer.attributes:type_name -> mesos.v1.Attribute
-	34, // 9: mesos.v1.Offer.url:type_name -> mesos.v1.URL
-	35, // 10: mesos.v1.Offer.allocation_info:type_name -> mesos.v1.Resource.AllocationInfo
-	29, // 11: mesos.v1.Call.framework_id:type_name -> mesos.v1.ID
-	2,  // 12: mesos.v1.Call.type:type_name -> mesos.v1.Call.Type
-	14, // 13: mesos.v1.Call.subscribe:type_name -> mesos.v1.Call.Subscribe
-	15, // 14: mesos.v1.Call.accept:type_name -> mesos.v1.Call.Accept
-	16, // 15: mesos.v1.Call.decline:type_name -> mesos.v1.Call.Decline
-	18, // 16: mesos.v1.Call.kill:type_name -> mesos.v1.Call.Kill
-	19, // 17: mesos.v1.Call.shutdown:type_name -> mesos.v1.Call.Shutdown
-	20, // 18: mesos.v1.Call.acknowledge:type_name -> mesos.v1.Call.Acknowledge
-	21, // 19: mesos.v1.Call.reconcile:type_name -> mesos.v1.Call.Reconcile
-	17, // 20: mesos.v1.Call.revive:type_name -> mesos.v1.Call.Roles
-	17, // 21: mesos.v1.Call.suppress:type_name -> mesos.v1.Call.Roles
-	14, // 22: mesos.v1.Call.update_framework:type_name -> mesos.v1.Call.Subscribe
-	3,  // 23: mesos.v1.Event.type:type_name -> mesos.v1.Event.Type
-	23, // 24: mesos.v1.Event.subscribed:type_name -> mesos.v1.Event.Subscribed
-	24, // 25: mesos.v1.Event.offers:type_name -> mesos.v1.Event.Offers
-	25, // 26: mesos.v1.Event.rescind:type_name -> mesos.v1.Event.Rescind
-	26, // 27: mesos.v1.Event.update:type_name -> mesos.v1.Event.Update
-	27, // 28: mesos.v1.Event.failure:type_name -> mesos.v1.Event.Failure
-	28, // 29: mesos.v1.Event.error:type_name -> mesos.v1.Event.Error
-	0,  // 30: mesos.v1.FrameworkInfo.Capability.type:type_name -> mesos.v1.FrameworkInfo.Capability.Type
-	1,  // 31: mesos.v1.Offer.Operation.type:type_name -> mesos.v1.Offer.Operation.Type
-	12, // 32: mesos.v1.Offer.Operation.launch:type_name -> mesos.v1.Offer.Operation.Launch
-	13, // 33: mesos.v1.Offer.Operation.launch_group:type_name -> mesos.v1.Offer.Operation.LaunchGroup
-	36, // 34: mesos.v1.Offer.Operation.Launch.task_infos:type_name -> mesos.v1.TaskInfo
-	37, // 35: mesos.v1.Offer.Operation.LaunchGroup.executor:type_name -> mesos.v1.ExecutorInfo
-	38, // 36: mesos.v1.Offer.Operation.LaunchGroup.task_group:type_name -> mesos.v1.TaskGroupInfo
-	4,  // 37: mesos.v1.Call.Subscribe.framework_info:type_name -> mesos.v1.FrameworkInfo
-	29, // 38: mesos.v1.Call.Accept.offer_ids:type_name -> mesos.v1.ID
-	11, // 39: mesos.v1.Call.Accept.operations:type_name -> mesos.v1.Offer.Operation
-	7,  // 40: mesos.v1.Call.Accept.filters:type_name -> mesos.v1.Filters
-	29, // 41: mesos.v1.Call.Decline.offer_ids:type_name -> mesos.v1.ID
-	7,  // 42: mesos.v1.Call.Decline.filters:type_name -> mesos.v1.Filters
-	29, // 43: mesos.v1.Call.Kill.task_id:type_name -> mesos.v1.ID
-	29, // 44: mesos.v1.Call.Kill.agent_id:type_name -> mesos.v1.ID
-	39, // 45: mesos.v1.Call.Kill.kill_policy:type_name -> mesos.v1.KillPolicy
-	29, // 46: mesos.v1.Call.Shutdown.executor_id:type_name -> mesos.v1.ID
-	29, // 47: mesos.v1.Call.Shutdown.agent_id:type_name -> mesos.v1.ID
-	29, // 48: mesos.v1.Call.Acknowledge.agent_id:type_name -> mesos.v1.ID
-	29, // 49: mesos.v1.Call.Acknowledge.task_id:type_name -> mesos.v1.ID
-	22, // 50: mesos.v1.Call.Reconcile.tasks:type_name -> mesos.v1.Call.Reconcile.Task
-	29, // 51: mesos.v1.Call.Reconcile.Task.task_id:type_name -> mesos.v1.ID
-	29, // 52: mesos.v1.Call.Reconcile.Task.agent_id:type_name -> mesos.v1.ID
-	29, // 53: mesos.v1.Event.Subscribed.framework_id:type_name -> mesos.v1.ID
-	5,  // 54: mesos.v1.Event.Subscribed.master_info:type_name -> mesos.v1.MasterInfo
-	6,  // 55: mesos.v1.Event.Offers.offers:type_name -> mesos.v1.Offer
-	29, // 56: mesos.v1.Event.Rescind.offer_id:type_name -> mesos.v1.ID
-	40, // 57: mesos.v1.Event.Update.status:type_name -> mesos.v1.TaskStatus
-	29, // 58: mesos.v1.Event.Failure.agent_id:type_name -> mesos.v1.ID
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	39, // 0: mesos.v1.FrameworkInfo.id:type_name -> mesos.v1.ID
+	12, // 1: mesos.v1.FrameworkInfo.capabilities:type_name -> mesos.v1.FrameworkInfo.Capability
+	40, // 2: mesos.v1.FrameworkInfo.labels:type_name -> mesos.v1.Labels
+	41, // 3: mesos.v1.MasterInfo.address:type_name -> mesos.v1.Address
+	42, // 4: mesos.v1.AgentInfo.resources:type_name -> mesos.v1.Resource
+	43, // 5: mesos.v1.AgentInfo.attributes:type_name -> mesos.v1.Attribute
+	39, // 6: mesos.v1.AgentInfo.id:type_name -> mesos.v1.ID
+	39, // 7: mesos.v1.Offer.id:type_name -> mesos.v1.ID
+	39, // 8: mesos.v1.Offer.framework_id:type_name -> mesos.v1.ID
+	39, // 9: mesos.v1.Offer.agent_id:type_name -> mesos.v1.ID
+	42, // 10: mesos.v1.Offer.resources:type_name -> mesos.v1.Resource
+	39, // 11: mesos.v1.Offer.executor_ids:type_name -> mesos.v1.ID
+	43, // 12: mesos.v1.Offer.attributes:type_name -> mesos.v1.Attribute
+	44, // 13: mesos.v1.Offer.url:type_name -> mesos.v1.URL
+	45, // 14: mesos.v1.Offer.allocation_info:type_name -> mesos.v1.Resource.AllocationInfo
+	39, // 15: mesos.v1.Message.agent_id:type_name -> mesos.v1.ID
+	39, // 16: mesos.v1.Message.executor_id:type_name -> mesos.v1.ID
+	39, // 17: mesos.v1.Call.framework_id:type_name -> mesos.v1.ID
+	2,  // 18: mesos.v1.Call.type:type_name -> mesos.v1.Call.Type
+	18, // 19: mesos.v1.Call.subscribe:type_name -> mesos.v1.Call.Subscribe
+	20, // 20: mesos.v1.Call.accept:type_name -> mesos.v1.Call.Accept
+	21, // 21: mesos.v1.Call.decline:type_name -> mesos.v1.Call.Decline
+	23, // 22: mesos.v1.Call.kill:type_name -> mesos.v1.Call.Kill
+	24, // 23: mesos.v1.Call.shutdown:type_name -> mesos.v1.Call.Shutdown
+	25, // 24: mesos.v1.Call.acknowledge:type_name -> mesos.v1.Call.Acknowledge
+	26, // 25: mesos.v1.Call.reconcile:type_name -> mesos.v1.Call.Reconcile
+	9,  // 26: mesos.v1.Call.message:type_name -> mesos.v1.Message
+	22, // 27: mesos.v1.Call.revive:type_name -> mesos.v1.Call.Roles
+	22, // 28: mesos.v1.Call.suppress:type_name -> mesos.v1.Call.Roles
+	27, // 29: mesos.v1.Call.acknowledge_operation_status:type_name -> mesos.v1.Call.AcknowledgeOperationStatus
+	28, // 30: mesos.v1.Call.reconcile_operations:type_name -> mesos.v1.Call.ReconcileOperations
+	18, // 31: mesos.v1.Call.update_framework:type_name -> mesos.v1.Call.Subscribe
+	3,  // 32: mesos.v1.Event.type:type_name -> mesos.v1.Event.Type
+	32, // 33: mesos.v1.Event.subscribed:type_name -> mesos.v1.Event.Subscribed
+	33, // 34: mesos.v1.Event.offers:type_name -> mesos.v1.Event.Offers
+	34, // 35: mesos.v1.Event.rescind:type_name -> mesos.v1.Event.Rescind
+	35, // 36: mesos.v1.Event.update:type_name -> mesos.v1.Event.Update
+	9,  // 37: mesos.v1.Event.message:type_name -> mesos.v1.Message
+	37, // 38: mesos.v1.Event.failure:type_name -> mesos.v1.Event.Failure
+	38, // 39: mesos.v1.Event.error:type_name -> mesos.v1.Event.Error
+	36, // 40: mesos.v1.Event.update_operation_status:type_name -> mesos.v1.Event.UpdateOperationStatus
+	0,  // 41: mesos.v1.FrameworkInfo.Capability.type:type_name -> mesos.v1.FrameworkInfo.Capability.Type
+	1,  // 42: mesos.v1.Offer.Operation.type:type_name -> mesos.v1.Offer.Operation.Type
+	14, // 43: mesos.v1.Offer.Operation.launch:type_name -> mesos.v1.Offer.Operation.Launch
+	16, // 44: mesos.v1.Offer.Operation.reserve:type_name -> mesos.v1.Offer.Operation.Reserve
+	16, // 45: mesos.v1.Offer.Operation.unreserve:type_name -> mesos.v1.Offer.Operation.Reserve
+	17, // 46: mesos.v1.Offer.Operation.create:type_name -> mesos.v1.Offer.Operation.Create
+	17, // 47: mesos.v1.Offer.Operation.destroy:type_name -> mesos.v1.Offer.Operation.Create
+	15, // 48: mesos.v1.Offer.Operation.launch_group:type_name -> mesos.v1.Offer.Operation.LaunchGroup
+	39, // 49: mesos.v1.Offer.Operation.id:type_name -> mesos.v1.ID
+	46, // 50: mesos.v1.Offer.Operation.Launch.task_infos:type_name -> mesos.v1.TaskInfo
+	47, // 51: mesos.v1.Offer.Operation.LaunchGroup.executor:type_name -> mesos.v1.ExecutorInfo
+	48, // 52: mesos.v1.Offer.Operation.LaunchGroup.task_group:type_name -> mesos.v1.TaskGroupInfo
+	42, // 53: mesos.v1.Offer.Operation.Reserve.resources:type_name -> mesos.v1.Resource
+	42, // 54: mesos.v1.Offer.Operation.Reserve.source:type_name -> mesos.v1.Resource
+	42, // 55: mesos.v1.Offer.Operation.Create.volumes:type_name -> mesos.v1.Resource
+	4,  // 56: mesos.v1.Call.Subscribe.framework_info:type_name -> mesos.v1.FrameworkInfo
+	19, // 57: mesos.v1.Call.Subscribe.offer_constraints:type_name -> mesos.v1.Call.OfferConstraints
+	29, // 58: mesos.v1.Call.OfferConstraints.role_constraints:type_name -> mesos.v1.Call.OfferConstraints.RoleConstraintsEntry
+	39, // 59: mesos.v1.Call.Accept.offer_ids:type_name -> mesos.v1.ID
+	13, // 60: mesos.v1.Call.Accept.operations:type_name -> mesos.v1.Offer.Operation
+	8,  // 61: mesos.v1.Call.Accept.filters:type_name -> mesos.v1.Filters
+	39, // 62: mesos.v1.Call.Decline.offer_ids:type_name -> mesos.v1.ID
+	8,  // 63: mesos.v1.Call.Decline.filters:type_name -> mesos.v1.Filters
+	39, // 64: mesos.v1.Call.Kill.task_id:type_name -> mesos.v1.ID
+	39, // 65: mesos.v1.Call.Kill.agent_id:type_name -> mesos.v1.ID
+	49, // 66: mesos.v1.Call.Kill.kill_policy:type_name -> mesos.v1.KillPolicy
+	39, // 67: mesos.v1.Call.Shutdown.executor_id:type_name -> mesos.v1.ID
+	39, // 68: mesos.v1.Call.Shutdown.agent_id:type_name -> mesos.v1.ID
+	39, // 69: mesos.v1.Call.Acknowledge.agent_id:type_name -> mesos.v1.ID
+	39, // 70: mesos.v1.Call.Acknowledge.task_id:type_name -> mesos.v1.ID
+	30, // 71: mesos.v1.Call.Reconcile.tasks:type_name -> mesos.v1.Call.Reconcile.Task
+	39, // 72: mesos.v1.Call.AcknowledgeOperationStatus.agent_id:type_name -> mesos.v1.ID
+	39, // 73: mesos.v1.Call.AcknowledgeOperationStatus.operation_id:type_name -> mesos.v1.ID
+	31, // 74: mesos.v1.Call.ReconcileOperations.operations:type_name -> mesos.v1.Call.ReconcileOperations.Operation
+	50, // 75: mesos.v1.Call.OfferConstraints.RoleConstraintsEntry.value:type_name -> mesos.v1.Unsupported
+	39, // 76: mesos.v1.Call.Reconcile.Task.task_id:type_name -> mesos.v1.ID
+	39, // 77: mesos.v1.Call.Reconcile.Task.agent_id:type_name -> mesos.v1.ID
+	39, // 78: mesos.v1.Call.ReconcileOperations.Operation.operation_id:type_name -> mesos.v1.ID
+	39, // 79: mesos.v1.Call.ReconcileOperations.Operation.agent_id:type_name -> mesos.v1.ID
+	39, // 80: mesos.v1.Event.Subscribed.framework_id:type_name -> mesos.v1.ID
+	5,  // 81: mesos.v1.Event.Subscribed.master_info:type_name -> mesos.v1.MasterInfo
+	7,  // 82: mesos.v1.Event.Offers.offers:type_name -> mesos.v1.Offer
+	39, // 83: mesos.v1.Event.Rescind.offer_id:type_name -> mesos.v1.ID
+	51, // 84: mesos.v1.Event.Update.status:type_name -> mesos.v1.TaskStatus
+	52, // 85: mesos.v1.Event.UpdateOperationStatus.status:type_name -> mesos.v1.OperationStatus
+	39, // 86: mesos.v1.Event.Failure.agent_id:type_name -> mesos.v1.ID
+	39, // 87: mesos.v1.Event.Failure.executor_id:type_name -> mesos.v1.ID
+	88, // [88:88] is the sub-list for method output_type
+	88, // [88:88] is the sub-list for method input_type
+	88, // [88:88] is the sub-list for extension type_name
+	88, // [88:88] is the sub-list for extension extendee
+	0,  // [0:88] is the sub-list for field type_name
 }
 
 func init() { file_mesos_v1_scheduler_proto_init() }
@@ -2237,7 +2931,7 @@ func file_mesos_v1_scheduler_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_v1_scheduler_proto_rawDesc), len(file_mesos_v1_scheduler_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   25,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

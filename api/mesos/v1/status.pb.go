@@ -113,6 +113,86 @@ func (TaskState) EnumDescriptor() ([]byte, []int) {
 	return file_mesos_v1_status_proto_rawDescGZIP(), []int{0}
 }
 
+type OperationState int32
+
+const (
+	OperationState_OPERATION_UNSUPPORTED      OperationState = 0
+	OperationState_OPERATION_PENDING          OperationState = 1
+	OperationState_OPERATION_FINISHED         OperationState = 2
+	OperationState_OPERATION_FAILED           OperationState = 3
+	OperationState_OPERATION_ERROR            OperationState = 4
+	OperationState_OPERATION_DROPPED          OperationState = 5
+	OperationState_OPERATION_UNREACHABLE      OperationState = 6
+	OperationState_OPERATION_GONE_BY_OPERATOR OperationState = 7
+	OperationState_OPERATION_RECOVERING       OperationState = 8
+	OperationState_OPERATION_UNKNOWN          OperationState = 9
+)
+
+// Enum value maps for OperationState.
+var (
+	OperationState_name = map[int32]string{
+		0: "OPERATION_UNSUPPORTED",
+		1: "OPERATION_PENDING",
+		2: "OPERATION_FINISHED",
+		3: "OPERATION_FAILED",
+		4: "OPERATION_ERROR",
+		5: "OPERATION_DROPPED",
+		6: "OPERATION_UNREACHABLE",
+		7: "OPERATION_GONE_BY_OPERATOR",
+		8: "OPERATION_RECOVERING",
+		9: "OPERATION_UNKNOWN",
+	}
+	OperationState_value = map[string]int32{
+		"OPERATION_UNSUPPORTED":      0,
+		"OPERATION_PENDING":          1,
+		"OPERATION_FINISHED":         2,
+		"OPERATION_FAILED":           3,
+		"OPERATION_ERROR":            4,
+		"OPERATION_DROPPED":          5,
+		"OPERATION_UNREACHABLE":      6,
+		"OPERATION_GONE_BY_OPERATOR": 7,
+		"OPERATION_RECOVERING":       8,
+		"OPERATION_UNKNOWN":          9,
+	}
+)
+
+func (x OperationState) Enum() *OperationState {
+	p := new(OperationState)
+	*p = x
+	return p
+}
+
+func (x OperationState) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (OperationState) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_status_proto_enumTypes[1].Descriptor()
+}
+
+func (OperationState) Type() protoreflect.EnumType {
+	return &file_mesos_v1_status_proto_enumTypes[1]
+}
+
+func (x OperationState) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *OperationState) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = OperationState(num)
+	return nil
+}
+
+// Deprecated: Use OperationState.Descriptor instead.
+func (OperationState) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
 type TaskStatus_Source int32
 
 const (
@@ -146,11 +226,11 @@ func (x TaskStatus_Source) String() string {
 }
 
 func (TaskStatus_Source) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_v1_status_proto_enumTypes[1].Descriptor()
+	return file_mesos_v1_status_proto_enumTypes[2].Descriptor()
 }
 
 func (TaskStatus_Source) Type() protoreflect.EnumType {
-	return &file_mesos_v1_status_proto_enumTypes[1]
+	return &file_mesos_v1_status_proto_enumTypes[2]
 }
 
 func (x TaskStatus_Source) Number() protoreflect.EnumNumber {
@@ -301,11 +381,11 @@ func (x TaskStatus_Reason) String() string {
 }
 
 func (TaskStatus_Reason) Descriptor() protoreflect.EnumDescriptor {
-	return file_mesos_v1_status_proto_enumTypes[2].Descriptor()
+	return file_mesos_v1_status_proto_enumTypes[3].Descriptor()
 }
 
 func (TaskStatus_Reason) Type() protoreflect.EnumType {
-	return &file_mesos_v1_status_proto_enumTypes[2]
+	return &file_mesos_v1_status_proto_enumTypes[3]
 }
 
 func (x TaskStatus_Reason) Number() protoreflect.EnumNumber {
@@ -331,6 +411,7 @@ type TaskStatus struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	TaskId     *ID                    `protobuf:"bytes,1,req,name=task_id,json=taskId" json:"task_id,omitempty"`
 	State      *TaskState             `protobuf:"varint,2,req,name=state,enum=mesos.v1.TaskState" json:"state,omitempty"`
+	Data       []byte                 `protobuf:"bytes,3,opt,name=data" json:"data,omitempty"`
 	Message    *string                `protobuf:"bytes,4,opt,name=message" json:"message,omitempty"`
 	AgentId    *ID                    `protobuf:"bytes,5,opt,name=agent_id,json=agentId" json:"agent_id,omitempty"`
 	Timestamp  *float64               `protobuf:"fixed64,6,opt,name=timestamp" json:"timestamp,omitempty"`
@@ -340,6 +421,7 @@ type TaskStatus struct {
 	Reason     *TaskStatus_Reason     `protobuf:"varint,10,opt,name=reason,enum=mesos.v1.TaskStatus_Reason" json:"reason,omitempty"`
 	// Set if the update is to be acknowledged.
 	Uuid            []byte                  `protobuf:"bytes,11,opt,name=uuid" json:"uuid,omitempty"`
+	Labels          *Labels                 `protobuf:"bytes,12,opt,name=labels" json:"labels,omitempty"`
 	ContainerStatus *ContainerStatus        `protobuf:"bytes,13,opt,name=container_status,json=containerStatus" json:"container_status,omitempty"`
 	UnreachableTime *TimeInfo               `protobuf:"bytes,14,opt,name=unreachable_time,json=unreachableTime" json:"unreachable_time,omitempty"`
 	CheckStatus     *CheckStatusInfo        `protobuf:"bytes,15,opt,name=check_status,json=checkStatus" json:"check_status,omitempty"`
@@ -390,6 +472,13 @@ func (x *TaskStatus) GetState() TaskState {
 		return *x.State
 	}
 	return TaskState_TASK_STARTING
+}
+
+func (x *TaskStatus) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
 }
 
 func (x *TaskStatus) GetMessage() string {
@@ -448,6 +537,13 @@ func (x *TaskStatus) GetUuid() []byte {
 	return nil
 }
 
+func (x *TaskStatus) GetLabels() *Labels {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 func (x *TaskStatus) GetContainerStatus() *ContainerStatus {
 	if x != nil {
 		return x.ContainerStatus
@@ -476,6 +572,91 @@ func (x *TaskStatus) GetLimitation() *TaskResourceLimitation {
 	return nil
 }
 
+type OperationStatus struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	OperationId        *ID                    `protobuf:"bytes,1,opt,name=operation_id,json=operationId" json:"operation_id,omitempty"`
+	State              *OperationState        `protobuf:"varint,2,req,name=state,enum=mesos.v1.OperationState" json:"state,omitempty"`
+	Message            *string                `protobuf:"bytes,3,opt,name=message" json:"message,omitempty"`
+	ConvertedResources []*Resource            `protobuf:"bytes,4,rep,name=converted_resources,json=convertedResources" json:"converted_resources,omitempty"`
+	// Set if the status is to be acknowledged.
+	Uuid          *UUID `protobuf:"bytes,5,opt,name=uuid" json:"uuid,omitempty"`
+	AgentId       *ID   `protobuf:"bytes,6,opt,name=agent_id,json=agentId" json:"agent_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OperationStatus) Reset() {
+	*x = OperationStatus{}
+	mi := &file_mesos_v1_status_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OperationStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OperationStatus) ProtoMessage() {}
+
+func (x *OperationStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_status_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OperationStatus.ProtoReflect.Descriptor instead.
+func (*OperationStatus) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *OperationStatus) GetOperationId() *ID {
+	if x != nil {
+		return x.OperationId
+	}
+	return nil
+}
+
+func (x *OperationStatus) GetState() OperationState {
+	if x != nil && x.State != nil {
+		return *x.State
+	}
+	return OperationState_OPERATION_UNSUPPORTED
+}
+
+func (x *OperationStatus) GetMessage() string {
+	if x != nil && x.Message != nil {
+		return *x.Message
+	}
+	return ""
+}
+
+func (x *OperationStatus) GetConvertedResources() []*Resource {
+	if x != nil {
+		return x.ConvertedResources
+	}
+	return nil
+}
+
+func (x *OperationStatus) GetUuid() *UUID {
+	if x != nil {
+		return x.Uuid
+	}
+	return nil
+}
+
+func (x *OperationStatus) GetAgentId() *ID {
+	if x != nil {
+		return x.AgentId
+	}
+	return nil
+}
+
 type ContainerStatus struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	NetworkInfos  []*NetworkInfo         `protobuf:"bytes,1,rep,name=network_infos,json=networkInfos" json:"network_infos,omitempty"`
@@ -486,7 +667,7 @@ type ContainerStatus struct {
 
 func (x *ContainerStatus) Reset() {
 	*x = ContainerStatus{}
-	mi := &file_mesos_v1_status_proto_msgTypes[1]
+	mi := &file_mesos_v1_status_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +679,7 @@ func (x *ContainerStatus) String() string {
 func (*ContainerStatus) ProtoMessage() {}
 
 func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_status_proto_msgTypes[1]
+	mi := &file_mesos_v1_status_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +692,7 @@ func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerStatus.ProtoReflect.Descriptor instead.
 func (*ContainerStatus) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_status_proto_rawDescGZIP(), []int{1}
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ContainerStatus) GetNetworkInfos() []*NetworkInfo {
@@ -537,7 +718,7 @@ type TaskResourceLimitation struct {
 
 func (x *TaskResourceLimitation) Reset() {
 	*x = TaskResourceLimitation{}
-	mi := &file_mesos_v1_status_proto_msgTypes[2]
+	mi := &file_mesos_v1_status_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +730,7 @@ func (x *TaskResourceLimitation) String() string {
 func (*TaskResourceLimitation) ProtoMessage() {}
 
 func (x *TaskResourceLimitation) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_status_proto_msgTypes[2]
+	mi := &file_mesos_v1_status_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +743,7 @@ func (x *TaskResourceLimitation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskResourceLimitation.ProtoReflect.Descriptor instead.
 func (*TaskResourceLimitation) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_status_proto_rawDescGZIP(), []int{2}
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *TaskResourceLimitation) GetResources() []*Resource {
@@ -584,7 +765,7 @@ type CheckStatusInfo struct {
 
 func (x *CheckStatusInfo) Reset() {
 	*x = CheckStatusInfo{}
-	mi := &file_mesos_v1_status_proto_msgTypes[3]
+	mi := &file_mesos_v1_status_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +777,7 @@ func (x *CheckStatusInfo) String() string {
 func (*CheckStatusInfo) ProtoMessage() {}
 
 func (x *CheckStatusInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_status_proto_msgTypes[3]
+	mi := &file_mesos_v1_status_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +790,7 @@ func (x *CheckStatusInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatusInfo.ProtoReflect.Descriptor instead.
 func (*CheckStatusInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_status_proto_rawDescGZIP(), []int{3}
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *CheckStatusInfo) GetType() CheckType {
@@ -649,7 +830,7 @@ type CheckStatusInfo_Command struct {
 
 func (x *CheckStatusInfo_Command) Reset() {
 	*x = CheckStatusInfo_Command{}
-	mi := &file_mesos_v1_status_proto_msgTypes[4]
+	mi := &file_mesos_v1_status_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +842,7 @@ func (x *CheckStatusInfo_Command) String() string {
 func (*CheckStatusInfo_Command) ProtoMessage() {}
 
 func (x *CheckStatusInfo_Command) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_status_proto_msgTypes[4]
+	mi := &file_mesos_v1_status_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +855,7 @@ func (x *CheckStatusInfo_Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatusInfo_Command.ProtoReflect.Descriptor instead.
 func (*CheckStatusInfo_Command) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_status_proto_rawDescGZIP(), []int{3, 0}
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *CheckStatusInfo_Command) GetExitCode() int32 {
@@ -693,7 +874,7 @@ type CheckStatusInfo_Http struct {
 
 func (x *CheckStatusInfo_Http) Reset() {
 	*x = CheckStatusInfo_Http{}
-	mi := &file_mesos_v1_status_proto_msgTypes[5]
+	mi := &file_mesos_v1_status_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +886,7 @@ func (x *CheckStatusInfo_Http) String() string {
 func (*CheckStatusInfo_Http) ProtoMessage() {}
 
 func (x *CheckStatusInfo_Http) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_status_proto_msgTypes[5]
+	mi := &file_mesos_v1_status_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +899,7 @@ func (x *CheckStatusInfo_Http) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatusInfo_Http.ProtoReflect.Descriptor instead.
 func (*CheckStatusInfo_Http) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_status_proto_rawDescGZIP(), []int{3, 1}
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{4, 1}
 }
 
 func (x *CheckStatusInfo_Http) GetStatusCode() uint32 {
@@ -737,7 +918,7 @@ type CheckStatusInfo_Tcp struct {
 
 func (x *CheckStatusInfo_Tcp) Reset() {
 	*x = CheckStatusInfo_Tcp{}
-	mi := &file_mesos_v1_status_proto_msgTypes[6]
+	mi := &file_mesos_v1_status_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +930,7 @@ func (x *CheckStatusInfo_Tcp) String() string {
 func (*CheckStatusInfo_Tcp) ProtoMessage() {}
 
 func (x *CheckStatusInfo_Tcp) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_status_proto_msgTypes[6]
+	mi := &file_mesos_v1_status_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +943,7 @@ func (x *CheckStatusInfo_Tcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckStatusInfo_Tcp.ProtoReflect.Descriptor instead.
 func (*CheckStatusInfo_Tcp) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_status_proto_rawDescGZIP(), []int{3, 2}
+	return file_mesos_v1_status_proto_rawDescGZIP(), []int{4, 2}
 }
 
 func (x *CheckStatusInfo_Tcp) GetSucceeded() bool {
@@ -776,11 +957,12 @@ var File_mesos_v1_status_proto protoreflect.FileDescriptor
 
 const file_mesos_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x15mesos/v1/status.proto\x12\bmesos.v1\x1a\x18mesos/v1/container.proto\x1a\x13mesos/v1/task.proto\x1a\x15mesos/v1/values.proto\"\xd9\x0e\n" +
+	"\x15mesos/v1/status.proto\x12\bmesos.v1\x1a\x18mesos/v1/container.proto\x1a\x13mesos/v1/task.proto\x1a\x15mesos/v1/values.proto\"\x97\x0f\n" +
 	"\n" +
 	"TaskStatus\x12%\n" +
 	"\atask_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\x06taskId\x12)\n" +
-	"\x05state\x18\x02 \x02(\x0e2\x13.mesos.v1.TaskStateR\x05state\x12\x18\n" +
+	"\x05state\x18\x02 \x02(\x0e2\x13.mesos.v1.TaskStateR\x05state\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12'\n" +
 	"\bagent_id\x18\x05 \x01(\v2\f.mesos.v1.IDR\aagentId\x12\x1c\n" +
 	"\ttimestamp\x18\x06 \x01(\x01R\ttimestamp\x12-\n" +
@@ -790,7 +972,8 @@ const file_mesos_v1_status_proto_rawDesc = "" +
 	"\x06source\x18\t \x01(\x0e2\x1b.mesos.v1.TaskStatus.SourceR\x06source\x123\n" +
 	"\x06reason\x18\n" +
 	" \x01(\x0e2\x1b.mesos.v1.TaskStatus.ReasonR\x06reason\x12\x12\n" +
-	"\x04uuid\x18\v \x01(\fR\x04uuid\x12D\n" +
+	"\x04uuid\x18\v \x01(\fR\x04uuid\x12(\n" +
+	"\x06labels\x18\f \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x12D\n" +
 	"\x10container_status\x18\r \x01(\v2\x19.mesos.v1.ContainerStatusR\x0fcontainerStatus\x12=\n" +
 	"\x10unreachable_time\x18\x0e \x01(\v2\x12.mesos.v1.TimeInfoR\x0funreachableTime\x12<\n" +
 	"\fcheck_status\x18\x0f \x01(\v2\x19.mesos.v1.CheckStatusInfoR\vcheckStatus\x12@\n" +
@@ -837,7 +1020,14 @@ const file_mesos_v1_status_proto_rawDesc = "" +
 	" REASON_AGENT_REMOVED_BY_OPERATOR\x10\x1f\x12\x1d\n" +
 	"\x19REASON_AGENT_REREGISTERED\x10 \x12&\n" +
 	"\"REASON_MAX_COMPLETION_TIME_REACHED\x10!\x12\x19\n" +
-	"\x15REASON_AGENT_DRAINING\x10\"\"~\n" +
+	"\x15REASON_AGENT_DRAINING\x10\"\"\x9e\x02\n" +
+	"\x0fOperationStatus\x12/\n" +
+	"\foperation_id\x18\x01 \x01(\v2\f.mesos.v1.IDR\voperationId\x12.\n" +
+	"\x05state\x18\x02 \x02(\x0e2\x18.mesos.v1.OperationStateR\x05state\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12C\n" +
+	"\x13converted_resources\x18\x04 \x03(\v2\x12.mesos.v1.ResourceR\x12convertedResources\x12\"\n" +
+	"\x04uuid\x18\x05 \x01(\v2\x0e.mesos.v1.UUIDR\x04uuid\x12'\n" +
+	"\bagent_id\x18\x06 \x01(\v2\f.mesos.v1.IDR\aagentId\"~\n" +
 	"\x0fContainerStatus\x12:\n" +
 	"\rnetwork_infos\x18\x01 \x03(\v2\x15.mesos.v1.NetworkInfoR\fnetworkInfos\x12/\n" +
 	"\fcontainer_id\x18\x04 \x01(\v2\f.mesos.v1.IDR\vcontainerId\"J\n" +
@@ -871,7 +1061,18 @@ const file_mesos_v1_status_proto_rawDesc = "" +
 	"\x12\r\n" +
 	"\tTASK_GONE\x10\v\x12\x19\n" +
 	"\x15TASK_GONE_BY_OPERATOR\x10\f\x12\x10\n" +
-	"\fTASK_UNKNOWN\x10\rB\x1eZ\x1ctasklet/api/mesos/v1;mesosv1"
+	"\fTASK_UNKNOWN\x10\r*\x88\x02\n" +
+	"\x0eOperationState\x12\x19\n" +
+	"\x15OPERATION_UNSUPPORTED\x10\x00\x12\x15\n" +
+	"\x11OPERATION_PENDING\x10\x01\x12\x16\n" +
+	"\x12OPERATION_FINISHED\x10\x02\x12\x14\n" +
+	"\x10OPERATION_FAILED\x10\x03\x12\x13\n" +
+	"\x0fOPERATION_ERROR\x10\x04\x12\x15\n" +
+	"\x11OPERATION_DROPPED\x10\x05\x12\x19\n" +
+	"\x15OPERATION_UNREACHABLE\x10\x06\x12\x1e\n" +
+	"\x1aOPERATION_GONE_BY_OPERATOR\x10\a\x12\x18\n" +
+	"\x14OPERATION_RECOVERING\x10\b\x12\x15\n" +
+	"\x11OPERATION_UNKNOWN\x10\tB\x1eZ\x1ctasklet/api/mesos/v1;mesosv1"
 
 var (
 	file_mesos_v1_status_proto_rawDescOnce sync.Once
@@ -885,48 +1086,58 @@ func file_mesos_v1_status_proto_rawDescGZIP() []byte {
 	return file_mesos_v1_status_proto_rawDescData
 }
 
-var file_mesos_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_mesos_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_mesos_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_mesos_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_mesos_v1_status_proto_goTypes = []any{
 	(TaskState)(0),                  // 0: mesos.v1.TaskState
-	(TaskStatus_Source)(0),          // 1: mesos.v1.TaskStatus.Source
-	(TaskStatus_Reason)(0),          // 2: mesos.v1.TaskStatus.Reason
-	(*TaskStatus)(nil),              // 3: mesos.v1.TaskStatus
-	(*ContainerStatus)(nil),         // 4: mesos.v1.ContainerStatus
-	(*TaskResourceLimitation)(nil),  // 5: mesos.v1.TaskResourceLimitation
-	(*CheckStatusInfo)(nil),         // 6: mesos.v1.CheckStatusInfo
-	(*CheckStatusInfo_Command)(nil), // 7: mesos.v1.CheckStatusInfo.Command
-	(*CheckStatusInfo_Http)(nil),    // 8: mesos.v1.CheckStatusInfo.Http
-	(*CheckStatusInfo_Tcp)(nil),     // 9: mesos.v1.CheckStatusInfo.Tcp
-	(*ID)(nil),                      // 10: mesos.v1.ID
-	(*TimeInfo)(nil),                // 11: mesos.v1.TimeInfo
-	(*NetworkInfo)(nil),             // 12: mesos.v1.NetworkInfo
-	(*Resource)(nil),                // 13: mesos.v1.Resource
-	(CheckType)(0),                  // 14: mesos.v1.CheckType
+	(OperationState)(0),             // 1: mesos.v1.OperationState
+	(TaskStatus_Source)(0),          // 2: mesos.v1.TaskStatus.Source
+	(TaskStatus_Reason)(0),          // 3: mesos.v1.TaskStatus.Reason
+	(*TaskStatus)(nil),              // 4: mesos.v1.TaskStatus
+	(*OperationStatus)(nil),         // 5: mesos.v1.OperationStatus
+	(*ContainerStatus)(nil),         // 6: mesos.v1.ContainerStatus
+	(*TaskResourceLimitation)(nil),  // 7: mesos.v1.TaskResourceLimitation
+	(*CheckStatusInfo)(nil),         // 8: mesos.v1.CheckStatusInfo
+	(*CheckStatusInfo_Command)(nil), // 9: mesos.v1.CheckStatusInfo.Command
+	(*CheckStatusInfo_Http)(nil),    // 10: mesos.v1.CheckStatusInfo.Http
+	(*CheckStatusInfo_Tcp)(nil),     // 11: mesos.v1.CheckStatusInfo.Tcp
+	(*ID)(nil),                      // 12: mesos.v1.ID
+	(*Labels)(nil),                  // 13: mesos.v1.Labels
+	(*TimeInfo)(nil),                // 14: mesos.v1.TimeInfo
+	(*Resource)(nil),                // 15: mesos.v1.Resource
+	(*UUID)(nil),                    // 16: mesos.v1.UUID
+	(*NetworkInfo)(nil),             // 17: mesos.v1.NetworkInfo
+	(CheckType)(0),                  // 18: mesos.v1.CheckType
 }
 var file_mesos_v1_status_proto_depIdxs = []int32{
-	10, // 0: mesos.v1.TaskStatus.task_id:type_name -> mesos.v1.ID
+	12, // 0: mesos.v1.TaskStatus.task_id:type_name -> mesos.v1.ID
 	0,  // 1: mesos.v1.TaskStatus.state:type_name -> mesos.v1.TaskState
-	10, // 2: mesos.v1.TaskStatus.agent_id:type_name -> mesos.v1.ID
-	10, // 3: mesos.v1.TaskStatus.executor_id:type_name -> mesos.v1.ID
-	1,  // 4: mesos.v1.TaskStatus.source:type_name -> mesos.v1.TaskStatus.Source
-	2,  // 5: mesos.v1.TaskStatus.reason:type_name -> mesos.v1.TaskStatus.Reason
-	4,  // 6: mesos.v1.TaskStatus.container_status:type_name -> mesos.v1.ContainerStatus
-	11, // 7: mesos.v1.TaskStatus.unreachable_time:type_name -> mesos.v1.TimeInfo
-	6,  // 8: mesos.v1.TaskStatus.check_status:type_name -> mesos.v1.CheckStatusInfo
-	5,  // 9: mesos.v1.TaskStatus.limitation:type_name -> mesos.v1.TaskResourceLimitation
-	12, // 10: mesos.v1.ContainerStatus.network_infos:type_name -> mesos.v1.NetworkInfo
-	10, // 11: mesos.v1.ContainerStatus.container_id:type_name -> mesos.v1.ID
-	13, // 12: mesos.v1.TaskResourceLimitation.resources:type_name -> mesos.v1.Resource
-	14, // 13: mesos.v1.CheckStatusInfo.type:type_name -> mesos.v1.CheckType
-	7,  // 14: mesos.v1.CheckStatusInfo.command:type_name -> mesos.v1.CheckStatusInfo.Command
-	8,  // 15: mesos.v1.CheckStatusInfo.http:type_name -> mesos.v1.CheckStatusInfo.Http
-	9,  // 16: mesos.v1.CheckStatusInfo.tcp:type_name -> mesos.v1.CheckStatusInfo.Tcp
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	12, // 2: mesos.v1.TaskStatus.agent_id:type_name -> mesos.v1.ID
+	12, // 3: mesos.v1.TaskStatus.executor_id:type_name -> mesos.v1.ID
+	2,  // 4: mesos.v1.TaskStatus.source:type_name -> mesos.v1.TaskStatus.Source
+	3,  // 5: mesos.v1.TaskStatus.reason:type_name -> mesos.v1.TaskStatus.Reason
+	13, // 6: mesos.v1.TaskStatus.labels:type_name -> mesos.v1.Labels
+	6,  // 7: mesos.v1.TaskStatus.container_status:type_name -> mesos.v1.ContainerStatus
+	14, // 8: mesos.v1.TaskStatus.unreachable_time:type_name -> mesos.v1.TimeInfo
+	8,  // 9: mesos.v1.TaskStatus.check_status:type_name -> mesos.v1.CheckStatusInfo
+	7,  // 10: mesos.v1.TaskStatus.limitation:type_name -> mesos.v1.TaskResourceLimitation
+	12, // 11: mesos.v1.OperationStatus.operation_id:type_name -> mesos.v1.ID
+	1,  // 12: mesos.v1.OperationStatus.state:type_name -> mesos.v1.OperationState
+	15, // 13: mesos.v1.OperationStatus.converted_resources:type_name -> mesos.v1.Resource
+	16, // 14: mesos.v1.OperationStatus.uuid:type_name -> mesos.v1.UUID
+	12, // 15: mesos.v1.OperationStatus.agent_id:type_name -> mesos.v1.ID
+	17, // 16: mesos.v1.ContainerStatus.network_infos:type_name -> mesos.v1.NetworkInfo
+	12, // 17: mesos.v1.ContainerStatus.container_id:type_name -> mesos.v1.ID
+	15, // 18: mesos.v1.TaskResourceLimitation.resources:type_name -> mesos.v1.Resource
+	18, // 19: mesos.v1.CheckStatusInfo.type:type_name -> mesos.v1.CheckType
+	9,  // 20: mesos.v1.CheckStatusInfo.command:type_name -> mesos.v1.CheckStatusInfo.Command
+	10, // 21: mesos.v1.CheckStatusInfo.http:type_name -> mesos.v1.CheckStatusInfo.Http
+	11, // 22: mesos.v1.CheckStatusInfo.tcp:type_name -> mesos.v1.CheckStatusInfo.Tcp
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_mesos_v1_status_proto_init() }
@@ -942,8 +1153,8 @@ func file_mesos_v1_status_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_v1_status_proto_rawDesc), len(file_mesos_v1_status_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   7,
+			NumEnums:      4,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -142,6 +142,183 @@ func (ExecutorInfo_Type) EnumDescriptor() ([]byte, []int) {
 	return file_mesos_v1_task_proto_rawDescGZIP(), []int{2, 0}
 }
 
+type DiscoveryInfo_Visibility int32
+
+const (
+	DiscoveryInfo_FRAMEWORK DiscoveryInfo_Visibility = 0
+	DiscoveryInfo_CLUSTER   DiscoveryInfo_Visibility = 1
+	DiscoveryInfo_EXTERNAL  DiscoveryInfo_Visibility = 2
+)
+
+// Enum value maps for DiscoveryInfo_Visibility.
+var (
+	DiscoveryInfo_Visibility_name = map[int32]string{
+		0: "FRAMEWORK",
+		1: "CLUSTER",
+		2: "EXTERNAL",
+	}
+	DiscoveryInfo_Visibility_value = map[string]int32{
+		"FRAMEWORK": 0,
+		"CLUSTER":   1,
+		"EXTERNAL":  2,
+	}
+)
+
+func (x DiscoveryInfo_Visibility) Enum() *DiscoveryInfo_Visibility {
+	p := new(DiscoveryInfo_Visibility)
+	*p = x
+	return p
+}
+
+func (x DiscoveryInfo_Visibility) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DiscoveryInfo_Visibility) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_task_proto_enumTypes[2].Descriptor()
+}
+
+func (DiscoveryInfo_Visibility) Type() protoreflect.EnumType {
+	return &file_mesos_v1_task_proto_enumTypes[2]
+}
+
+func (x DiscoveryInfo_Visibility) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *DiscoveryInfo_Visibility) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = DiscoveryInfo_Visibility(num)
+	return nil
+}
+
+// Deprecated: Use DiscoveryInfo_Visibility.Descriptor instead.
+func (DiscoveryInfo_Visibility) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{3, 0}
+}
+
+type Environment_Variable_Type int32
+
+const (
+	Environment_Variable_UNKNOWN Environment_Variable_Type = 0
+	Environment_Variable_VALUE   Environment_Variable_Type = 1
+	Environment_Variable_SECRET  Environment_Variable_Type = 2
+)
+
+// Enum value maps for Environment_Variable_Type.
+var (
+	Environment_Variable_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "VALUE",
+		2: "SECRET",
+	}
+	Environment_Variable_Type_value = map[string]int32{
+		"UNKNOWN": 0,
+		"VALUE":   1,
+		"SECRET":  2,
+	}
+)
+
+func (x Environment_Variable_Type) Enum() *Environment_Variable_Type {
+	p := new(Environment_Variable_Type)
+	*p = x
+	return p
+}
+
+func (x Environment_Variable_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Environment_Variable_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_task_proto_enumTypes[3].Descriptor()
+}
+
+func (Environment_Variable_Type) Type() protoreflect.EnumType {
+	return &file_mesos_v1_task_proto_enumTypes[3]
+}
+
+func (x Environment_Variable_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *Environment_Variable_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = Environment_Variable_Type(num)
+	return nil
+}
+
+// Deprecated: Use Environment_Variable_Type.Descriptor instead.
+func (Environment_Variable_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{6, 0, 0}
+}
+
+type Secret_Type int32
+
+const (
+	Secret_UNKNOWN   Secret_Type = 0
+	Secret_REFERENCE Secret_Type = 1
+	Secret_VALUE     Secret_Type = 2
+)
+
+// Enum value maps for Secret_Type.
+var (
+	Secret_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "REFERENCE",
+		2: "VALUE",
+	}
+	Secret_Type_value = map[string]int32{
+		"UNKNOWN":   0,
+		"REFERENCE": 1,
+		"VALUE":     2,
+	}
+)
+
+func (x Secret_Type) Enum() *Secret_Type {
+	p := new(Secret_Type)
+	*p = x
+	return p
+}
+
+func (x Secret_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Secret_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_task_proto_enumTypes[4].Descriptor()
+}
+
+func (Secret_Type) Type() protoreflect.EnumType {
+	return &file_mesos_v1_task_proto_enumTypes[4]
+}
+
+func (x Secret_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *Secret_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = Secret_Type(num)
+	return nil
+}
+
+// Deprecated: Use Secret_Type.Descriptor instead.
+func (Secret_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{7, 0}
+}
+
 type TaskInfo struct {
 	state             protoimpl.MessageState   `protogen:"open.v1"`
 	Name              *string                  `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
@@ -149,10 +326,12 @@ type TaskInfo struct {
 	AgentId           *ID                      `protobuf:"bytes,3,req,name=agent_id,json=agentId" json:"agent_id,omitempty"`
 	Resources         []*Resource              `protobuf:"bytes,4,rep,name=resources" json:"resources,omitempty"`
 	Executor          *ExecutorInfo            `protobuf:"bytes,5,opt,name=executor" json:"executor,omitempty"`
+	Data              []byte                   `protobuf:"bytes,6,opt,name=data" json:"data,omitempty"`
 	Command           *CommandInfo             `protobuf:"bytes,7,opt,name=command" json:"command,omitempty"`
 	HealthCheck       *HealthCheck             `protobuf:"bytes,8,opt,name=health_check,json=healthCheck" json:"health_check,omitempty"`
 	Container         *ContainerInfo           `protobuf:"bytes,9,opt,name=container" json:"container,omitempty"`
 	Labels            *Labels                  `protobuf:"bytes,10,opt,name=labels" json:"labels,omitempty"`
+	Discovery         *DiscoveryInfo           `protobuf:"bytes,11,opt,name=discovery" json:"discovery,omitempty"`
 	KillPolicy        *KillPolicy              `protobuf:"bytes,12,opt,name=kill_policy,json=killPolicy" json:"kill_policy,omitempty"`
 	Check             *CheckInfo               `protobuf:"bytes,13,opt,name=check" json:"check,omitempty"`
 	MaxCompletionTime *DurationInfo            `protobuf:"bytes,14,opt,name=max_completion_time,json=maxCompletionTime" json:"max_completion_time,omitempty"`
@@ -226,6 +405,13 @@ func (x *TaskInfo) GetExecutor() *ExecutorInfo {
 	return nil
 }
 
+func (x *TaskInfo) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 func (x *TaskInfo) GetCommand() *CommandInfo {
 	if x != nil {
 		return x.Command
@@ -250,6 +436,13 @@ func (x *TaskInfo) GetContainer() *ContainerInfo {
 func (x *TaskInfo) GetLabels() *Labels {
 	if x != nil {
 		return x.Labels
+	}
+	return nil
+}
+
+func (x *TaskInfo) GetDiscovery() *DiscoveryInfo {
+	if x != nil {
+		return x.Discovery
 	}
 	return nil
 }
@@ -327,14 +520,21 @@ func (x *TaskGroupInfo) GetTasks() []*TaskInfo {
 }
 
 type ExecutorInfo struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ExecutorId    *ID                    `protobuf:"bytes,1,req,name=executor_id,json=executorId" json:"executor_id,omitempty"`
-	Resources     []*Resource            `protobuf:"bytes,5,rep,name=resources" json:"resources,omitempty"`
-	Command       *CommandInfo           `protobuf:"bytes,7,opt,name=command" json:"command,omitempty"`
-	Container     *ContainerInfo         `protobuf:"bytes,11,opt,name=container" json:"container,omitempty"`
-	Type          *ExecutorInfo_Type     `protobuf:"varint,15,opt,name=type,enum=mesos.v1.ExecutorInfo_Type" json:"type,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state               protoimpl.MessageState `protogen:"open.v1"`
+	ExecutorId          *ID                    `protobuf:"bytes,1,req,name=executor_id,json=executorId" json:"executor_id,omitempty"`
+	Data                []byte                 `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	Resources           []*Resource            `protobuf:"bytes,5,rep,name=resources" json:"resources,omitempty"`
+	Command             *CommandInfo           `protobuf:"bytes,7,opt,name=command" json:"command,omitempty"`
+	FrameworkId         *ID                    `protobuf:"bytes,8,opt,name=framework_id,json=frameworkId" json:"framework_id,omitempty"`
+	Name                *string                `protobuf:"bytes,9,opt,name=name" json:"name,omitempty"`
+	Source              *string                `protobuf:"bytes,10,opt,name=source" json:"source,omitempty"`
+	Container           *ContainerInfo         `protobuf:"bytes,11,opt,name=container" json:"container,omitempty"`
+	Discovery           *DiscoveryInfo         `protobuf:"bytes,12,opt,name=discovery" json:"discovery,omitempty"`
+	ShutdownGracePeriod *DurationInfo          `protobuf:"bytes,13,opt,name=shutdown_grace_period,json=shutdownGracePeriod" json:"shutdown_grace_period,omitempty"`
+	Labels              *Labels                `protobuf:"bytes,14,opt,name=labels" json:"labels,omitempty"`
+	Type                *ExecutorInfo_Type     `protobuf:"varint,15,opt,name=type,enum=mesos.v1.ExecutorInfo_Type" json:"type,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *ExecutorInfo) Reset() {
@@ -374,6 +574,13 @@ func (x *ExecutorInfo) GetExecutorId() *ID {
 	return nil
 }
 
+func (x *ExecutorInfo) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 func (x *ExecutorInfo) GetResources() []*Resource {
 	if x != nil {
 		return x.Resources
@@ -388,9 +595,51 @@ func (x *ExecutorInfo) GetCommand() *CommandInfo {
 	return nil
 }
 
+func (x *ExecutorInfo) GetFrameworkId() *ID {
+	if x != nil {
+		return x.FrameworkId
+	}
+	return nil
+}
+
+func (x *ExecutorInfo) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *ExecutorInfo) GetSource() string {
+	if x != nil && x.Source != nil {
+		return *x.Source
+	}
+	return ""
+}
+
 func (x *ExecutorInfo) GetContainer() *ContainerInfo {
 	if x != nil {
 		return x.Container
+	}
+	return nil
+}
+
+func (x *ExecutorInfo) GetDiscovery() *DiscoveryInfo {
+	if x != nil {
+		return x.Discovery
+	}
+	return nil
+}
+
+func (x *ExecutorInfo) GetShutdownGracePeriod() *DurationInfo {
+	if x != nil {
+		return x.ShutdownGracePeriod
+	}
+	return nil
+}
+
+func (x *ExecutorInfo) GetLabels() *Labels {
+	if x != nil {
+		return x.Labels
 	}
 	return nil
 }
@@ -402,6 +651,98 @@ func (x *ExecutorInfo) GetType() ExecutorInfo_Type {
 	return ExecutorInfo_UNKNOWN
 }
 
+type DiscoveryInfo struct {
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Visibility    *DiscoveryInfo_Visibility `protobuf:"varint,1,req,name=visibility,enum=mesos.v1.DiscoveryInfo_Visibility" json:"visibility,omitempty"`
+	Name          *string                   `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Environment   *string                   `protobuf:"bytes,3,opt,name=environment" json:"environment,omitempty"`
+	Location      *string                   `protobuf:"bytes,4,opt,name=location" json:"location,omitempty"`
+	Version       *string                   `protobuf:"bytes,5,opt,name=version" json:"version,omitempty"`
+	Ports         *DiscoveryInfo_Ports      `protobuf:"bytes,6,opt,name=ports" json:"ports,omitempty"`
+	Labels        *Labels                   `protobuf:"bytes,7,opt,name=labels" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscoveryInfo) Reset() {
+	*x = DiscoveryInfo{}
+	mi := &file_mesos_v1_task_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscoveryInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscoveryInfo) ProtoMessage() {}
+
+func (x *DiscoveryInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_task_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscoveryInfo.ProtoReflect.Descriptor instead.
+func (*DiscoveryInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DiscoveryInfo) GetVisibility() DiscoveryInfo_Visibility {
+	if x != nil && x.Visibility != nil {
+		return *x.Visibility
+	}
+	return DiscoveryInfo_FRAMEWORK
+}
+
+func (x *DiscoveryInfo) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *DiscoveryInfo) GetEnvironment() string {
+	if x != nil && x.Environment != nil {
+		return *x.Environment
+	}
+	return ""
+}
+
+func (x *DiscoveryInfo) GetLocation() string {
+	if x != nil && x.Location != nil {
+		return *x.Location
+	}
+	return ""
+}
+
+func (x *DiscoveryInfo) GetVersion() string {
+	if x != nil && x.Version != nil {
+		return *x.Version
+	}
+	return ""
+}
+
+func (x *DiscoveryInfo) GetPorts() *DiscoveryInfo_Ports {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
+func (x *DiscoveryInfo) GetLabels() *Labels {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type KillPolicy struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	GracePeriod   *DurationInfo          `protobuf:"bytes,1,opt,name=grace_period,json=gracePeriod" json:"grace_period,omitempty"`
@@ -411,7 +752,7 @@ type KillPolicy struct {
 
 func (x *KillPolicy) Reset() {
 	*x = KillPolicy{}
-	mi := &file_mesos_v1_task_proto_msgTypes[3]
+	mi := &file_mesos_v1_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -423,7 +764,7 @@ func (x *KillPolicy) String() string {
 func (*KillPolicy) ProtoMessage() {}
 
 func (x *KillPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[3]
+	mi := &file_mesos_v1_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -436,7 +777,7 @@ func (x *KillPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillPolicy.ProtoReflect.Descriptor instead.
 func (*KillPolicy) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{3}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *KillPolicy) GetGracePeriod() *DurationInfo {
@@ -465,7 +806,7 @@ const (
 
 func (x *CommandInfo) Reset() {
 	*x = CommandInfo{}
-	mi := &file_mesos_v1_task_proto_msgTypes[4]
+	mi := &file_mesos_v1_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -477,7 +818,7 @@ func (x *CommandInfo) String() string {
 func (*CommandInfo) ProtoMessage() {}
 
 func (x *CommandInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[4]
+	mi := &file_mesos_v1_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -490,7 +831,7 @@ func (x *CommandInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandInfo.ProtoReflect.Descriptor instead.
 func (*CommandInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{4}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CommandInfo) GetUris() []*CommandInfo_URI {
@@ -544,7 +885,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_mesos_v1_task_proto_msgTypes[5]
+	mi := &file_mesos_v1_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +897,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[5]
+	mi := &file_mesos_v1_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +910,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{5}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Environment) GetVariables() []*Environment_Variable {
@@ -581,6 +922,8 @@ func (x *Environment) GetVariables() []*Environment_Variable {
 
 type Secret struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Type          *Secret_Type           `protobuf:"varint,1,opt,name=type,enum=mesos.v1.Secret_Type" json:"type,omitempty"`
+	Reference     *Unsupported           `protobuf:"bytes,2,opt,name=reference" json:"reference,omitempty"`
 	Value         *Secret_Value          `protobuf:"bytes,3,opt,name=value" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -588,7 +931,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_mesos_v1_task_proto_msgTypes[6]
+	mi := &file_mesos_v1_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +943,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[6]
+	mi := &file_mesos_v1_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +956,21 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{6}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Secret) GetType() Secret_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return Secret_UNKNOWN
+}
+
+func (x *Secret) GetReference() *Unsupported {
+	if x != nil {
+		return x.Reference
+	}
+	return nil
 }
 
 func (x *Secret) GetValue() *Secret_Value {
@@ -649,7 +1006,7 @@ const (
 
 func (x *HealthCheck) Reset() {
 	*x = HealthCheck{}
-	mi := &file_mesos_v1_task_proto_msgTypes[7]
+	mi := &file_mesos_v1_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +1018,7 @@ func (x *HealthCheck) String() string {
 func (*HealthCheck) ProtoMessage() {}
 
 func (x *HealthCheck) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[7]
+	mi := &file_mesos_v1_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +1031,7 @@ func (x *HealthCheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
 func (*HealthCheck) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{7}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HealthCheck) GetHttp() *HealthCheck_HTTPCheckInfo {
@@ -762,7 +1119,7 @@ const (
 
 func (x *CheckInfo) Reset() {
 	*x = CheckInfo{}
-	mi := &file_mesos_v1_task_proto_msgTypes[8]
+	mi := &file_mesos_v1_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +1131,7 @@ func (x *CheckInfo) String() string {
 func (*CheckInfo) ProtoMessage() {}
 
 func (x *CheckInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[8]
+	mi := &file_mesos_v1_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +1144,7 @@ func (x *CheckInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckInfo.ProtoReflect.Descriptor instead.
 func (*CheckInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CheckInfo) GetType() CheckType {
@@ -839,6 +1196,126 @@ func (x *CheckInfo) GetTcp() *CheckInfo_Tcp {
 	return nil
 }
 
+type DiscoveryInfo_Port struct {
+	state         protoimpl.MessageState    `protogen:"open.v1"`
+	Number        *uint32                   `protobuf:"varint,1,req,name=number" json:"number,omitempty"`
+	Name          *string                   `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Protocol      *string                   `protobuf:"bytes,3,opt,name=protocol" json:"protocol,omitempty"`
+	Visibility    *DiscoveryInfo_Visibility `protobuf:"varint,4,opt,name=visibility,enum=mesos.v1.DiscoveryInfo_Visibility" json:"visibility,omitempty"`
+	Labels        *Labels                   `protobuf:"bytes,5,opt,name=labels" json:"labels,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscoveryInfo_Port) Reset() {
+	*x = DiscoveryInfo_Port{}
+	mi := &file_mesos_v1_task_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscoveryInfo_Port) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscoveryInfo_Port) ProtoMessage() {}
+
+func (x *DiscoveryInfo_Port) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_task_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscoveryInfo_Port.ProtoReflect.Descriptor instead.
+func (*DiscoveryInfo_Port) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *DiscoveryInfo_Port) GetNumber() uint32 {
+	if x != nil && x.Number != nil {
+		return *x.Number
+	}
+	return 0
+}
+
+func (x *DiscoveryInfo_Port) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *DiscoveryInfo_Port) GetProtocol() string {
+	if x != nil && x.Protocol != nil {
+		return *x.Protocol
+	}
+	return ""
+}
+
+func (x *DiscoveryInfo_Port) GetVisibility() DiscoveryInfo_Visibility {
+	if x != nil && x.Visibility != nil {
+		return *x.Visibility
+	}
+	return DiscoveryInfo_FRAMEWORK
+}
+
+func (x *DiscoveryInfo_Port) GetLabels() *Labels {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+type DiscoveryInfo_Ports struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ports         []*DiscoveryInfo_Port  `protobuf:"bytes,1,rep,name=ports" json:"ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiscoveryInfo_Ports) Reset() {
+	*x = DiscoveryInfo_Ports{}
+	mi := &file_mesos_v1_task_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiscoveryInfo_Ports) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiscoveryInfo_Ports) ProtoMessage() {}
+
+func (x *DiscoveryInfo_Ports) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_task_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiscoveryInfo_Ports.ProtoReflect.Descriptor instead.
+func (*DiscoveryInfo_Ports) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{3, 1}
+}
+
+func (x *DiscoveryInfo_Ports) GetPorts() []*DiscoveryInfo_Port {
+	if x != nil {
+		return x.Ports
+	}
+	return nil
+}
+
 type CommandInfo_URI struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Value         *string                `protobuf:"bytes,1,req,name=value" json:"value,omitempty"`
@@ -857,7 +1334,7 @@ const (
 
 func (x *CommandInfo_URI) Reset() {
 	*x = CommandInfo_URI{}
-	mi := &file_mesos_v1_task_proto_msgTypes[10]
+	mi := &file_mesos_v1_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +1346,7 @@ func (x *CommandInfo_URI) String() string {
 func (*CommandInfo_URI) ProtoMessage() {}
 
 func (x *CommandInfo_URI) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[10]
+	mi := &file_mesos_v1_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +1359,7 @@ func (x *CommandInfo_URI) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommandInfo_URI.ProtoReflect.Descriptor instead.
 func (*CommandInfo_URI) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{4, 0}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *CommandInfo_URI) GetValue() string {
@@ -921,17 +1398,23 @@ func (x *CommandInfo_URI) GetOutputFile() string {
 }
 
 type Environment_Variable struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          *string                `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
-	Value         *string                `protobuf:"bytes,2,opt,name=value" json:"value,omitempty"`
-	Secret        *Secret                `protobuf:"bytes,4,opt,name=secret" json:"secret,omitempty"`
+	state         protoimpl.MessageState     `protogen:"open.v1"`
+	Name          *string                    `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
+	Value         *string                    `protobuf:"bytes,2,opt,name=value" json:"value,omitempty"`
+	Type          *Environment_Variable_Type `protobuf:"varint,3,opt,name=type,enum=mesos.v1.Environment_Variable_Type,def=1" json:"type,omitempty"`
+	Secret        *Secret                    `protobuf:"bytes,4,opt,name=secret" json:"secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+// Default values for Environment_Variable fields.
+const (
+	Default_Environment_Variable_Type = Environment_Variable_VALUE
+)
+
 func (x *Environment_Variable) Reset() {
 	*x = Environment_Variable{}
-	mi := &file_mesos_v1_task_proto_msgTypes[11]
+	mi := &file_mesos_v1_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -943,7 +1426,7 @@ func (x *Environment_Variable) String() string {
 func (*Environment_Variable) ProtoMessage() {}
 
 func (x *Environment_Variable) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[11]
+	mi := &file_mesos_v1_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -956,7 +1439,7 @@ func (x *Environment_Variable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment_Variable.ProtoReflect.Descriptor instead.
 func (*Environment_Variable) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{5, 0}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{6, 0}
 }
 
 func (x *Environment_Variable) GetName() string {
@@ -971,6 +1454,13 @@ func (x *Environment_Variable) GetValue() string {
 		return *x.Value
 	}
 	return ""
+}
+
+func (x *Environment_Variable) GetType() Environment_Variable_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return Default_Environment_Variable_Type
 }
 
 func (x *Environment_Variable) GetSecret() *Secret {
@@ -989,7 +1479,7 @@ type Secret_Value struct {
 
 func (x *Secret_Value) Reset() {
 	*x = Secret_Value{}
-	mi := &file_mesos_v1_task_proto_msgTypes[12]
+	mi := &file_mesos_v1_task_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1491,7 @@ func (x *Secret_Value) String() string {
 func (*Secret_Value) ProtoMessage() {}
 
 func (x *Secret_Value) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[12]
+	mi := &file_mesos_v1_task_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1504,7 @@ func (x *Secret_Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret_Value.ProtoReflect.Descriptor instead.
 func (*Secret_Value) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{6, 0}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{7, 0}
 }
 
 func (x *Secret_Value) GetData() []byte {
@@ -1029,6 +1519,7 @@ type HealthCheck_HTTPCheckInfo struct {
 	Port          *uint32                `protobuf:"varint,1,req,name=port" json:"port,omitempty"`
 	Path          *string                `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
 	Scheme        *string                `protobuf:"bytes,3,opt,name=scheme" json:"scheme,omitempty"`
+	Statuses      []uint32               `protobuf:"varint,4,rep,name=statuses" json:"statuses,omitempty"`
 	Protocol      *NetworkInfo_Protocol  `protobuf:"varint,5,opt,name=protocol,enum=mesos.v1.NetworkInfo_Protocol" json:"protocol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1036,7 +1527,7 @@ type HealthCheck_HTTPCheckInfo struct {
 
 func (x *HealthCheck_HTTPCheckInfo) Reset() {
 	*x = HealthCheck_HTTPCheckInfo{}
-	mi := &file_mesos_v1_task_proto_msgTypes[13]
+	mi := &file_mesos_v1_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1539,7 @@ func (x *HealthCheck_HTTPCheckInfo) String() string {
 func (*HealthCheck_HTTPCheckInfo) ProtoMessage() {}
 
 func (x *HealthCheck_HTTPCheckInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[13]
+	mi := &file_mesos_v1_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1552,7 @@ func (x *HealthCheck_HTTPCheckInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthCheck_HTTPCheckInfo.ProtoReflect.Descriptor instead.
 func (*HealthCheck_HTTPCheckInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{7, 0}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8, 0}
 }
 
 func (x *HealthCheck_HTTPCheckInfo) GetPort() uint32 {
@@ -1085,6 +1576,13 @@ func (x *HealthCheck_HTTPCheckInfo) GetScheme() string {
 	return ""
 }
 
+func (x *HealthCheck_HTTPCheckInfo) GetStatuses() []uint32 {
+	if x != nil {
+		return x.Statuses
+	}
+	return nil
+}
+
 func (x *HealthCheck_HTTPCheckInfo) GetProtocol() NetworkInfo_Protocol {
 	if x != nil && x.Protocol != nil {
 		return *x.Protocol
@@ -1102,7 +1600,7 @@ type HealthCheck_TCPCheckInfo struct {
 
 func (x *HealthCheck_TCPCheckInfo) Reset() {
 	*x = HealthCheck_TCPCheckInfo{}
-	mi := &file_mesos_v1_task_proto_msgTypes[14]
+	mi := &file_mesos_v1_task_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1612,7 @@ func (x *HealthCheck_TCPCheckInfo) String() string {
 func (*HealthCheck_TCPCheckInfo) ProtoMessage() {}
 
 func (x *HealthCheck_TCPCheckInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[14]
+	mi := &file_mesos_v1_task_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1625,7 @@ func (x *HealthCheck_TCPCheckInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthCheck_TCPCheckInfo.ProtoReflect.Descriptor instead.
 func (*HealthCheck_TCPCheckInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{7, 1}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8, 1}
 }
 
 func (x *HealthCheck_TCPCheckInfo) GetPort() uint32 {
@@ -1153,7 +1651,7 @@ type CheckInfo_Command struct {
 
 func (x *CheckInfo_Command) Reset() {
 	*x = CheckInfo_Command{}
-	mi := &file_mesos_v1_task_proto_msgTypes[15]
+	mi := &file_mesos_v1_task_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1663,7 @@ func (x *CheckInfo_Command) String() string {
 func (*CheckInfo_Command) ProtoMessage() {}
 
 func (x *CheckInfo_Command) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[15]
+	mi := &file_mesos_v1_task_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1676,7 @@ func (x *CheckInfo_Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckInfo_Command.ProtoReflect.Descriptor instead.
 func (*CheckInfo_Command) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8, 0}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *CheckInfo_Command) GetCommand() *CommandInfo {
@@ -1198,7 +1696,7 @@ type CheckInfo_Http struct {
 
 func (x *CheckInfo_Http) Reset() {
 	*x = CheckInfo_Http{}
-	mi := &file_mesos_v1_task_proto_msgTypes[16]
+	mi := &file_mesos_v1_task_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +1708,7 @@ func (x *CheckInfo_Http) String() string {
 func (*CheckInfo_Http) ProtoMessage() {}
 
 func (x *CheckInfo_Http) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[16]
+	mi := &file_mesos_v1_task_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +1721,7 @@ func (x *CheckInfo_Http) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckInfo_Http.ProtoReflect.Descriptor instead.
 func (*CheckInfo_Http) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8, 1}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{9, 1}
 }
 
 func (x *CheckInfo_Http) GetPort() uint32 {
@@ -1249,7 +1747,7 @@ type CheckInfo_Tcp struct {
 
 func (x *CheckInfo_Tcp) Reset() {
 	*x = CheckInfo_Tcp{}
-	mi := &file_mesos_v1_task_proto_msgTypes[17]
+	mi := &file_mesos_v1_task_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1759,7 @@ func (x *CheckInfo_Tcp) String() string {
 func (*CheckInfo_Tcp) ProtoMessage() {}
 
 func (x *CheckInfo_Tcp) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_task_proto_msgTypes[17]
+	mi := &file_mesos_v1_task_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1772,7 @@ func (x *CheckInfo_Tcp) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckInfo_Tcp.ProtoReflect.Descriptor instead.
 func (*CheckInfo_Tcp) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_task_proto_rawDescGZIP(), []int{8, 2}
+	return file_mesos_v1_task_proto_rawDescGZIP(), []int{9, 2}
 }
 
 func (x *CheckInfo_Tcp) GetPort() uint32 {
@@ -1288,18 +1786,20 @@ var File_mesos_v1_task_proto protoreflect.FileDescriptor
 
 const file_mesos_v1_task_proto_rawDesc = "" +
 	"\n" +
-	"\x13mesos/v1/task.proto\x12\bmesos.v1\x1a\x18mesos/v1/container.proto\x1a\x15mesos/v1/values.proto\"\xd5\x05\n" +
+	"\x13mesos/v1/task.proto\x12\bmesos.v1\x1a\x18mesos/v1/container.proto\x1a\x15mesos/v1/values.proto\"\xa5\x06\n" +
 	"\bTaskInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x02(\tR\x04name\x12%\n" +
 	"\atask_id\x18\x02 \x02(\v2\f.mesos.v1.IDR\x06taskId\x12'\n" +
 	"\bagent_id\x18\x03 \x02(\v2\f.mesos.v1.IDR\aagentId\x120\n" +
 	"\tresources\x18\x04 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x122\n" +
-	"\bexecutor\x18\x05 \x01(\v2\x16.mesos.v1.ExecutorInfoR\bexecutor\x12/\n" +
+	"\bexecutor\x18\x05 \x01(\v2\x16.mesos.v1.ExecutorInfoR\bexecutor\x12\x17\n" +
+	"\x04data\x18\x06 \x01(\fB\x03\x80\x01\x01R\x04data\x12/\n" +
 	"\acommand\x18\a \x01(\v2\x15.mesos.v1.CommandInfoR\acommand\x128\n" +
 	"\fhealth_check\x18\b \x01(\v2\x15.mesos.v1.HealthCheckR\vhealthCheck\x125\n" +
 	"\tcontainer\x18\t \x01(\v2\x17.mesos.v1.ContainerInfoR\tcontainer\x12(\n" +
 	"\x06labels\x18\n" +
 	" \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x125\n" +
+	"\tdiscovery\x18\v \x01(\v2\x17.mesos.v1.DiscoveryInfoR\tdiscovery\x125\n" +
 	"\vkill_policy\x18\f \x01(\v2\x14.mesos.v1.KillPolicyR\n" +
 	"killPolicy\x12)\n" +
 	"\x05check\x18\r \x01(\v2\x13.mesos.v1.CheckInfoR\x05check\x12F\n" +
@@ -1309,19 +1809,52 @@ const file_mesos_v1_task_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
 	"\x05value\x18\x02 \x01(\v2\x16.mesos.v1.Value.ScalarR\x05value:\x028\x01\"9\n" +
 	"\rTaskGroupInfo\x12(\n" +
-	"\x05tasks\x18\x01 \x03(\v2\x12.mesos.v1.TaskInfoR\x05tasks\"\xb6\x02\n" +
+	"\x05tasks\x18\x01 \x03(\v2\x12.mesos.v1.TaskInfoR\x05tasks\"\xd9\x04\n" +
 	"\fExecutorInfo\x12-\n" +
 	"\vexecutor_id\x18\x01 \x02(\v2\f.mesos.v1.IDR\n" +
-	"executorId\x120\n" +
+	"executorId\x12\x17\n" +
+	"\x04data\x18\x04 \x01(\fB\x03\x80\x01\x01R\x04data\x120\n" +
 	"\tresources\x18\x05 \x03(\v2\x12.mesos.v1.ResourceR\tresources\x12/\n" +
-	"\acommand\x18\a \x01(\v2\x15.mesos.v1.CommandInfoR\acommand\x125\n" +
-	"\tcontainer\x18\v \x01(\v2\x17.mesos.v1.ContainerInfoR\tcontainer\x12/\n" +
+	"\acommand\x18\a \x01(\v2\x15.mesos.v1.CommandInfoR\acommand\x12/\n" +
+	"\fframework_id\x18\b \x01(\v2\f.mesos.v1.IDR\vframeworkId\x12\x12\n" +
+	"\x04name\x18\t \x01(\tR\x04name\x12\x16\n" +
+	"\x06source\x18\n" +
+	" \x01(\tR\x06source\x125\n" +
+	"\tcontainer\x18\v \x01(\v2\x17.mesos.v1.ContainerInfoR\tcontainer\x125\n" +
+	"\tdiscovery\x18\f \x01(\v2\x17.mesos.v1.DiscoveryInfoR\tdiscovery\x12J\n" +
+	"\x15shutdown_grace_period\x18\r \x01(\v2\x16.mesos.v1.DurationInfoR\x13shutdownGracePeriod\x12(\n" +
+	"\x06labels\x18\x0e \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x12/\n" +
 	"\x04type\x18\x0f \x01(\x0e2\x1b.mesos.v1.ExecutorInfo.TypeR\x04type\",\n" +
 	"\x04Type\x12\v\n" +
 	"\aUNKNOWN\x10\x00\x12\v\n" +
 	"\aDEFAULT\x10\x01\x12\n" +
 	"\n" +
-	"\x06CUSTOM\x10\x02\"G\n" +
+	"\x06CUSTOM\x10\x02\"\xd2\x04\n" +
+	"\rDiscoveryInfo\x12B\n" +
+	"\n" +
+	"visibility\x18\x01 \x02(\x0e2\".mesos.v1.DiscoveryInfo.VisibilityR\n" +
+	"visibility\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12 \n" +
+	"\venvironment\x18\x03 \x01(\tR\venvironment\x12\x1a\n" +
+	"\blocation\x18\x04 \x01(\tR\blocation\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x123\n" +
+	"\x05ports\x18\x06 \x01(\v2\x1d.mesos.v1.DiscoveryInfo.PortsR\x05ports\x12(\n" +
+	"\x06labels\x18\a \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x1a\xbc\x01\n" +
+	"\x04Port\x12\x16\n" +
+	"\x06number\x18\x01 \x02(\rR\x06number\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
+	"\bprotocol\x18\x03 \x01(\tR\bprotocol\x12B\n" +
+	"\n" +
+	"visibility\x18\x04 \x01(\x0e2\".mesos.v1.DiscoveryInfo.VisibilityR\n" +
+	"visibility\x12(\n" +
+	"\x06labels\x18\x05 \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x1a;\n" +
+	"\x05Ports\x122\n" +
+	"\x05ports\x18\x01 \x03(\v2\x1c.mesos.v1.DiscoveryInfo.PortR\x05ports\"6\n" +
+	"\n" +
+	"Visibility\x12\r\n" +
+	"\tFRAMEWORK\x10\x00\x12\v\n" +
+	"\aCLUSTER\x10\x01\x12\f\n" +
+	"\bEXTERNAL\x10\x02\"G\n" +
 	"\n" +
 	"KillPolicy\x129\n" +
 	"\fgrace_period\x18\x01 \x01(\v2\x16.mesos.v1.DurationInfoR\vgracePeriod\"\xee\x02\n" +
@@ -1340,17 +1873,29 @@ const file_mesos_v1_task_proto_rawDesc = "" +
 	"\aextract\x18\x03 \x01(\b:\x04trueR\aextract\x12\x14\n" +
 	"\x05cache\x18\x04 \x01(\bR\x05cache\x12\x1f\n" +
 	"\voutput_file\x18\x05 \x01(\tR\n" +
-	"outputFile\"\xab\x01\n" +
+	"outputFile\"\x98\x02\n" +
 	"\vEnvironment\x12<\n" +
-	"\tvariables\x18\x01 \x03(\v2\x1e.mesos.v1.Environment.VariableR\tvariables\x1a^\n" +
+	"\tvariables\x18\x01 \x03(\v2\x1e.mesos.v1.Environment.VariableR\tvariables\x1a\xca\x01\n" +
 	"\bVariable\x12\x12\n" +
 	"\x04name\x18\x01 \x02(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\x12(\n" +
-	"\x06secret\x18\x04 \x01(\v2\x10.mesos.v1.SecretR\x06secret\"X\n" +
-	"\x06Secret\x12,\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\x12>\n" +
+	"\x04type\x18\x03 \x01(\x0e2#.mesos.v1.Environment.Variable.Type:\x05VALUER\x04type\x12(\n" +
+	"\x06secret\x18\x04 \x01(\v2\x10.mesos.v1.SecretR\x06secret\"*\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\t\n" +
+	"\x05VALUE\x10\x01\x12\n" +
+	"\n" +
+	"\x06SECRET\x10\x02\"\xe7\x01\n" +
+	"\x06Secret\x12)\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x15.mesos.v1.Secret.TypeR\x04type\x123\n" +
+	"\treference\x18\x02 \x01(\v2\x15.mesos.v1.UnsupportedR\treference\x12,\n" +
 	"\x05value\x18\x03 \x01(\v2\x16.mesos.v1.Secret.ValueR\x05value\x1a \n" +
 	"\x05Value\x12\x17\n" +
-	"\x04data\x18\x01 \x02(\fB\x03\x80\x01\x01R\x04data\"\xb5\x05\n" +
+	"\x04data\x18\x01 \x02(\fB\x03\x80\x01\x01R\x04data\"-\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\r\n" +
+	"\tREFERENCE\x10\x01\x12\t\n" +
+	"\x05VALUE\x10\x02\"\xd1\x05\n" +
 	"\vHealthCheck\x127\n" +
 	"\x04http\x18\x01 \x01(\v2#.mesos.v1.HealthCheck.HTTPCheckInfoR\x04http\x12'\n" +
 	"\rdelay_seconds\x18\x02 \x01(\x01:\x0215R\fdelaySeconds\x12-\n" +
@@ -1360,11 +1905,12 @@ const file_mesos_v1_task_proto_rawDesc = "" +
 	"\x14grace_period_seconds\x18\x06 \x01(\x01:\x0210R\x12gracePeriodSeconds\x12/\n" +
 	"\acommand\x18\a \x01(\v2\x15.mesos.v1.CommandInfoR\acommand\x12'\n" +
 	"\x04type\x18\b \x01(\x0e2\x13.mesos.v1.CheckTypeR\x04type\x124\n" +
-	"\x03tcp\x18\t \x01(\v2\".mesos.v1.HealthCheck.TCPCheckInfoR\x03tcp\x1a\x8b\x01\n" +
+	"\x03tcp\x18\t \x01(\v2\".mesos.v1.HealthCheck.TCPCheckInfoR\x03tcp\x1a\xa7\x01\n" +
 	"\rHTTPCheckInfo\x12\x12\n" +
 	"\x04port\x18\x01 \x02(\rR\x04port\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
-	"\x06scheme\x18\x03 \x01(\tR\x06scheme\x12:\n" +
+	"\x06scheme\x18\x03 \x01(\tR\x06scheme\x12\x1a\n" +
+	"\bstatuses\x18\x04 \x03(\rR\bstatuses\x12:\n" +
 	"\bprotocol\x18\x05 \x01(\x0e2\x1e.mesos.v1.NetworkInfo.ProtocolR\bprotocol\x1a^\n" +
 	"\fTCPCheckInfo\x12\x12\n" +
 	"\x04port\x18\x01 \x02(\rR\x04port\x12:\n" +
@@ -1402,79 +1948,100 @@ func file_mesos_v1_task_proto_rawDescGZIP() []byte {
 	return file_mesos_v1_task_proto_rawDescData
 }
 
-var file_mesos_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_mesos_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_mesos_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_mesos_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_mesos_v1_task_proto_goTypes = []any{
 	(CheckType)(0),                    // 0: mesos.v1.CheckType
 	(ExecutorInfo_Type)(0),            // 1: mesos.v1.ExecutorInfo.Type
-	(*TaskInfo)(nil),                  // 2: mesos.v1.TaskInfo
-	(*TaskGroupInfo)(nil),             // 3: mesos.v1.TaskGroupInfo
-	(*ExecutorInfo)(nil),              // 4: mesos.v1.ExecutorInfo
-	(*KillPolicy)(nil),                // 5: mesos.v1.KillPolicy
-	(*CommandInfo)(nil),               // 6: mesos.v1.CommandInfo
-	(*Environment)(nil),               // 7: mesos.v1.Environment
-	(*Secret)(nil),                    // 8: mesos.v1.Secret
-	(*HealthCheck)(nil),               // 9: mesos.v1.HealthCheck
-	(*CheckInfo)(nil),                 // 10: mesos.v1.CheckInfo
-	nil,                               // 11: mesos.v1.TaskInfo.LimitsEntry
-	(*CommandInfo_URI)(nil),           // 12: mesos.v1.CommandInfo.URI
-	(*Environment_Variable)(nil),      // 13: mesos.v1.Environment.Variable
-	(*Secret_Value)(nil),              // 14: mesos.v1.Secret.Value
-	(*HealthCheck_HTTPCheckInfo)(nil), // 15: mesos.v1.HealthCheck.HTTPCheckInfo
-	(*HealthCheck_TCPCheckInfo)(nil),  // 16: mesos.v1.HealthCheck.TCPCheckInfo
-	(*CheckInfo_Command)(nil),         // 17: mesos.v1.CheckInfo.Command
-	(*CheckInfo_Http)(nil),            // 18: mesos.v1.CheckInfo.Http
-	(*CheckInfo_Tcp)(nil),             // 19: mesos.v1.CheckInfo.Tcp
-	(*ID)(nil),                        // 20: mesos.v1.ID
-	(*Resource)(nil),                  // 21: mesos.v1.Resource
-	(*ContainerInfo)(nil),             // 22: mesos.v1.ContainerInfo
-	(*Labels)(nil),                    // 23: mesos.v1.Labels
-	(*DurationInfo)(nil),              // 24: mesos.v1.DurationInfo
-	(*Value_Scalar)(nil),              // 25: mesos.v1.Value.Scalar
-	(NetworkInfo_Protocol)(0),         // 26: mesos.v1.NetworkInfo.Protocol
+	(DiscoveryInfo_Visibility)(0),     // 2: mesos.v1.DiscoveryInfo.Visibility
+	(Environment_Variable_Type)(0),    // 3: mesos.v1.Environment.Variable.Type
+	(Secret_Type)(0),                  // 4: mesos.v1.Secret.Type
+	(*TaskInfo)(nil),                  // 5: mesos.v1.TaskInfo
+	(*TaskGroupInfo)(nil),             // 6: mesos.v1.TaskGroupInfo
+	(*ExecutorInfo)(nil),              // 7: mesos.v1.ExecutorInfo
+	(*DiscoveryInfo)(nil),             // 8: mesos.v1.DiscoveryInfo
+	(*KillPolicy)(nil),                // 9: mesos.v1.KillPolicy
+	(*CommandInfo)(nil),               // 10: mesos.v1.CommandInfo
+	(*Environment)(nil),               // 11: mesos.v1.Environment
+	(*Secret)(nil),                    // 12: mesos.v1.Secret
+	(*HealthCheck)(nil),               // 13: mesos.v1.HealthCheck
+	(*CheckInfo)(nil),                 // 14: mesos.v1.CheckInfo
+	nil,                               // 15: mesos.v1.TaskInfo.LimitsEntry
+	(*DiscoveryInfo_Port)(nil),        // 16: mesos.v1.DiscoveryInfo.Port
+	(*DiscoveryInfo_Ports)(nil),       // 17: mesos.v1.DiscoveryInfo.Ports
+	(*CommandInfo_URI)(nil),           // 18: mesos.v1.CommandInfo.URI
+	(*Environment_Variable)(nil),      // 19: mesos.v1.Environment.Variable
+	(*Secret_Value)(nil),              // 20: mesos.v1.Secret.Value
+	(*HealthCheck_HTTPCheckInfo)(nil), // 21: mesos.v1.HealthCheck.HTTPCheckInfo
+	(*HealthCheck_TCPCheckInfo)(nil),  // 22: mesos.v1.HealthCheck.TCPCheckInfo
+	(*CheckInfo_Command)(nil),         // 23: mesos.v1.CheckInfo.Command
+	(*CheckInfo_Http)(nil),            // 24: mesos.v1.CheckInfo.Http
+	(*CheckInfo_Tcp)(nil),             // 25: mesos.v1.CheckInfo.Tcp
+	(*ID)(nil),                        // 26: mesos.v1.ID
+	(*Resource)(nil),                  // 27: mesos.v1.Resource
+	(*ContainerInfo)(nil),             // 28: mesos.v1.ContainerInfo
+	(*Labels)(nil),                    // 29: mesos.v1.Labels
+	(*DurationInfo)(nil),              // 30: mesos.v1.DurationInfo
+	(*Unsupported)(nil),               // 31: mesos.v1.Unsupported
+	(*Value_Scalar)(nil),              // 32: mesos.v1.Value.Scalar
+	(NetworkInfo_Protocol)(0),         // 33: mesos.v1.NetworkInfo.Protocol
 }
 var file_mesos_v1_task_proto_depIdxs = []int32{
-	20, // 0: mesos.v1.TaskInfo.task_id:type_name -> mesos.v1.ID
-	20, // 1: mesos.v1.TaskInfo.agent_id:type_name -> mesos.v1.ID
-	21, // 2: mesos.v1.TaskInfo.resources:type_name -> mesos.v1.Resource
-	4,  // 3: mesos.v1.TaskInfo.executor:type_name -> mesos.v1.ExecutorInfo
-	6,  // 4: mesos.v1.TaskInfo.command:type_name -> mesos.v1.CommandInfo
-	9,  // 5: mesos.v1.TaskInfo.health_check:type_name -> mesos.v1.HealthCheck
-	22, // 6: mesos.v1.TaskInfo.container:type_name -> mesos.v1.ContainerInfo
-	23, // 7: mesos.v1.TaskInfo.labels:type_name -> mesos.v1.Labels
-	5,  // 8: mesos.v1.TaskInfo.kill_policy:type_name -> mesos.v1.KillPolicy
-	10, // 9: mesos.v1.TaskInfo.check:type_name -> mesos.v1.CheckInfo
-	24, // 10: mesos.v1.TaskInfo.max_completion_time:type_name -> mesos.v1.DurationInfo
-	11, // 11: mesos.v1.TaskInfo.limits:type_name -> mesos.v1.TaskInfo.LimitsEntry
-	2,  // 12: mesos.v1.TaskGroupInfo.tasks:type_name -> mesos.v1.TaskInfo
-	20, // 13: mesos.v1.ExecutorInfo.executor_id:type_name -> mesos.v1.ID
-	21, // 14: mesos.v1.ExecutorInfo.resources:type_name -> mesos.v1.Resource
-	6,  // 15: mesos.v1.ExecutorInfo.command:type_name -> mesos.v1.CommandInfo
-	22, // 16: mesos.v1.ExecutorInfo.container:type_name -> mesos.v1.ContainerInfo
-	1,  // 17: mesos.v1.ExecutorInfo.type:type_name -> mesos.v1.ExecutorInfo.Type
-	24, // 18: mesos.v1.KillPolicy.grace_period:type_name -> mesos.v1.DurationInfo
-	12, // 19: mesos.v1.CommandInfo.uris:type_name -> mesos.v1.CommandInfo.URI
-	7,  // 20: mesos.v1.CommandInfo.environment:type_name -> mesos.v1.Environment
-	13, // 21: mesos.v1.Environment.variables:type_name -> mesos.v1.Environment.Variable
-	14, // 22: mesos.v1.Secret.value:type_name -> mesos.v1.Secret.Value
-	15, // 23: mesos.v1.HealthCheck.http:type_name -> mesos.v1.HealthCheck.HTTPCheckInfo
-	6,  // 24: mesos.v1.HealthCheck.command:type_name -> mesos.v1.CommandInfo
-	0,  // 25: mesos.v1.HealthCheck.type:type_name -> mesos.v1.CheckType
-	16, // 26: mesos.v1.HealthCheck.tcp:type_name -> mesos.v1.HealthCheck.TCPCheckInfo
-	0,  // 27: mesos.v1.CheckInfo.type:type_name -> mesos.v1.CheckType
-	17, // 28: mesos.v1.CheckInfo.command:type_name -> mesos.v1.CheckInfo.Command
-	18, // 29: mesos.v1.CheckInfo.http:type_name -> mesos.v1.CheckInfo.Http
-	19, // 30: mesos.v1.CheckInfo.tcp:type_name -> mesos.v1.CheckInfo.Tcp
-	25, // 31: mesos.v1.TaskInfo.LimitsEntry.value:type_name -> mesos.v1.Value.Scalar
-	8,  // 32: mesos.v1.Environment.Variable.secret:type_name -> mesos.v1.Secret
-	26, // 33: mesos.v1.HealthCheck.HTTPCheckInfo.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
-	26, // 34: mesos.v1.HealthCheck.TCPCheckInfo.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
-	6,  // 35: mesos.v1.CheckInfo.Command.command:type_name -> mesos.v1.CommandInfo
-	36, // [36:36] is the sub-list for method output_type
-	36, // [36:36] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	26, // 0: mesos.v1.TaskInfo.task_id:type_name -> mesos.v1.ID
+	26, // 1: mesos.v1.TaskInfo.agent_id:type_name -> mesos.v1.ID
+	27, // 2: mesos.v1.TaskInfo.resources:type_name -> mesos.v1.Resource
+	7,  // 3: mesos.v1.TaskInfo.executor:type_name -> mesos.v1.ExecutorInfo
+	10, // 4: mesos.v1.TaskInfo.command:type_name -> mesos.v1.CommandInfo
+	13, // 5: mesos.v1.TaskInfo.health_check:type_name -> mesos.v1.HealthCheck
+	28, // 6: mesos.v1.TaskInfo.container:type_name -> mesos.v1.ContainerInfo
+	29, // 7: mesos.v1.TaskInfo.labels:type_name -> mesos.v1.Labels
+	8,  // 8: mesos.v1.TaskInfo.discovery:type_name -> mesos.v1.DiscoveryInfo
+	9,  // 9: mesos.v1.TaskInfo.kill_policy:type_name -> mesos.v1.KillPolicy
+	14, // 10: mesos.v1.TaskInfo.check:type_name -> mesos.v1.CheckInfo
+	30, // 11: mesos.v1.TaskInfo.max_completion_time:type_name -> mesos.v1.DurationInfo
+	15, // 12: mesos.v1.TaskInfo.limits:type_name -> mesos.v1.TaskInfo.LimitsEntry
+	5,  // 13: mesos.v1.TaskGroupInfo.tasks:type_name -> mesos.v1.TaskInfo
+	26, // 14: mesos.v1.ExecutorInfo.executor_id:type_name -> mesos.v1.ID
+	27, // 15: mesos.v1.ExecutorInfo.resources:type_name -> mesos.v1.Resource
+	10, // 16: mesos.v1.ExecutorInfo.command:type_name -> mesos.v1.CommandInfo
+	26, // 17: mesos.v1.ExecutorInfo.framework_id:type_name -> mesos.v1.ID
+	28, // 18: mesos.v1.ExecutorInfo.container:type_name -> mesos.v1.ContainerInfo
+	8,  // 19: mesos.v1.ExecutorInfo.discovery:type_name -> mesos.v1.DiscoveryInfo
+	30, // 20: mesos.v1.ExecutorInfo.shutdown_grace_period:type_name -> mesos.v1.DurationInfo
+	29, // 21: mesos.v1.ExecutorInfo.labels:type_name -> mesos.v1.Labels
+	1,  // 22: mesos.v1.ExecutorInfo.type:type_name -> mesos.v1.ExecutorInfo.Type
+	2,  // 23: mesos.v1.DiscoveryInfo.visibility:type_name -> mesos.v1.DiscoveryInfo.Visibility
+	17, // 24: mesos.v1.DiscoveryInfo.ports:type_name -> mesos.v1.DiscoveryInfo.Ports
+	29, // 25: mesos.v1.DiscoveryInfo.labels:type_name -> mesos.v1.Labels
+	30, // 26: mesos.v1.KillPolicy.grace_period:type_name -> mesos.v1.DurationInfo
+	18, // 27: mesos.v1.CommandInfo.uris:type_name -> mesos.v1.CommandInfo.URI
+	11, // 28: mesos.v1.CommandInfo.environment:type_name -> mesos.v1.Environment
+	19, // 29: mesos.v1.Environment.variables:type_name -> mesos.v1.Environment.Variable
+	4,  // 30: mesos.v1.Secret.type:type_name -> mesos.v1.Secret.Type
+	31, // 31: mesos.v1.Secret.reference:type_name -> mesos.v1.Unsupported
+	20, // 32: mesos.v1.Secret.value:type_name -> mesos.v1.Secret.Value
+	21, // 33: mesos.v1.HealthCheck.http:type_name -> mesos.v1.HealthCheck.HTTPCheckInfo
+	10, // 34: mesos.v1.HealthCheck.command:type_name -> mesos.v1.CommandInfo
+	0,  // 35: mesos.v1.HealthCheck.type:type_name -> mesos.v1.CheckType
+	22, // 36: mesos.v1.HealthCheck.tcp:type_name -> mesos.v1.HealthCheck.TCPCheckInfo
+	0,  // 37: mesos.v1.CheckInfo.type:type_name -> mesos.v1.CheckType
+	23, // 38: mesos.v1.CheckInfo.command:type_name -> mesos.v1.CheckInfo.Command
+	24, // 39: mesos.v1.CheckInfo.http:type_name -> mesos.v1.CheckInfo.Http
+	25, // 40: mesos.v1.CheckInfo.tcp:type_name -> mesos.v1.CheckInfo.Tcp
+	32, // 41: mesos.v1.TaskInfo.LimitsEntry.value:type_name -> mesos.v1.Value.Scalar
+	2,  // 42: mesos.v1.DiscoveryInfo.Port.visibility:type_name -> mesos.v1.DiscoveryInfo.Visibility
+	29, // 43: mesos.v1.DiscoveryInfo.Port.labels:type_name -> mesos.v1.Labels
+	16, // 44: mesos.v1.DiscoveryInfo.Ports.ports:type_name -> mesos.v1.DiscoveryInfo.Port
+	3,  // 45: mesos.v1.Environment.Variable.type:type_name -> mesos.v1.Environment.Variable.Type
+	12, // 46: mesos.v1.Environment.Variable.secret:type_name -> mesos.v1.Secret
+	33, // 47: mesos.v1.HealthCheck.HTTPCheckInfo.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
+	33, // 48: mesos.v1.HealthCheck.TCPCheckInfo.protocol:type_name -> mesos.v1.NetworkInfo.Protocol
+	10, // 49: mesos.v1.CheckInfo.Command.command:type_name -> mesos.v1.CommandInfo
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_mesos_v1_task_proto_init() }
@@ -1489,8 +2056,8 @@ func file_mesos_v1_task_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_v1_task_proto_rawDesc), len(file_mesos_v1_task_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   18,
+			NumEnums:      5,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -83,7 +83,122 @@ func (x *Value_Type) UnmarshalJSON(b []byte) error {
 
 // Deprecated: Use Value_Type.Descriptor instead.
 func (Value_Type) EnumDescriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8, 0}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 0}
+}
+
+type Resource_ReservationInfo_Type int32
+
+const (
+	Resource_ReservationInfo_UNKNOWN Resource_ReservationInfo_Type = 0
+	Resource_ReservationInfo_STATIC  Resource_ReservationInfo_Type = 1
+	Resource_ReservationInfo_DYNAMIC Resource_ReservationInfo_Type = 2
+)
+
+// Enum value maps for Resource_ReservationInfo_Type.
+var (
+	Resource_ReservationInfo_Type_name = map[int32]string{
+		0: "UNKNOWN",
+		1: "STATIC",
+		2: "DYNAMIC",
+	}
+	Resource_ReservationInfo_Type_value = map[string]int32{
+		"UNKNOWN": 0,
+		"STATIC":  1,
+		"DYNAMIC": 2,
+	}
+)
+
+func (x Resource_ReservationInfo_Type) Enum() *Resource_ReservationInfo_Type {
+	p := new(Resource_ReservationInfo_Type)
+	*p = x
+	return p
+}
+
+func (x Resource_ReservationInfo_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Resource_ReservationInfo_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_values_proto_enumTypes[1].Descriptor()
+}
+
+func (Resource_ReservationInfo_Type) Type() protoreflect.EnumType {
+	return &file_mesos_v1_values_proto_enumTypes[1]
+}
+
+func (x Resource_ReservationInfo_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *Resource_ReservationInfo_Type) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = Resource_ReservationInfo_Type(num)
+	return nil
+}
+
+// Deprecated: Use Resource_ReservationInfo_Type.Descriptor instead.
+func (Resource_ReservationInfo_Type) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 1, 0}
+}
+
+type Resource_DiskInfo_Mount_Mode int32
+
+const (
+	Resource_DiskInfo_Mount_RW Resource_DiskInfo_Mount_Mode = 1
+	Resource_DiskInfo_Mount_RO Resource_DiskInfo_Mount_Mode = 2
+)
+
+// Enum value maps for Resource_DiskInfo_Mount_Mode.
+var (
+	Resource_DiskInfo_Mount_Mode_name = map[int32]string{
+		1: "RW",
+		2: "RO",
+	}
+	Resource_DiskInfo_Mount_Mode_value = map[string]int32{
+		"RW": 1,
+		"RO": 2,
+	}
+)
+
+func (x Resource_DiskInfo_Mount_Mode) Enum() *Resource_DiskInfo_Mount_Mode {
+	p := new(Resource_DiskInfo_Mount_Mode)
+	*p = x
+	return p
+}
+
+func (x Resource_DiskInfo_Mount_Mode) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Resource_DiskInfo_Mount_Mode) Descriptor() protoreflect.EnumDescriptor {
+	return file_mesos_v1_values_proto_enumTypes[2].Descriptor()
+}
+
+func (Resource_DiskInfo_Mount_Mode) Type() protoreflect.EnumType {
+	return &file_mesos_v1_values_proto_enumTypes[2]
+}
+
+func (x Resource_DiskInfo_Mount_Mode) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *Resource_DiskInfo_Mount_Mode) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = Resource_DiskInfo_Mount_Mode(num)
+	return nil
+}
+
+// Deprecated: Use Resource_DiskInfo_Mount_Mode.Descriptor instead.
+func (Resource_DiskInfo_Mount_Mode) EnumDescriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 2, 1, 0}
 }
 
 // Stands for each of the protocol's ID messages, which are all alike.
@@ -131,9 +246,15 @@ func (x *ID) GetValue() string {
 	return ""
 }
 
-// Stands for a message of which only the presence matters, since it is refused.
+// Stands for a message of which only the presence matters, since it is refused or has no effect.
+//
+// An image's config has this type too, and is read: it is a Secret, and only it
+// uses the fields here. Protobuf has the secret's value at number 3, where other
+// such messages have plain text, so it is taken as bytes. JSON has it as "value".
 type Unsupported struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state         protoimpl.MessageState   `protogen:"open.v1"`
+	EncodedValue  []byte                   `protobuf:"bytes,3,opt,name=encoded_value,json=encodedValue" json:"encoded_value,omitempty"`
+	Value         *Unsupported_SecretValue `protobuf:"bytes,1000,opt,name=value" json:"value,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -168,6 +289,64 @@ func (*Unsupported) Descriptor() ([]byte, []int) {
 	return file_mesos_v1_values_proto_rawDescGZIP(), []int{1}
 }
 
+func (x *Unsupported) GetEncodedValue() []byte {
+	if x != nil {
+		return x.EncodedValue
+	}
+	return nil
+}
+
+func (x *Unsupported) GetValue() *Unsupported_SecretValue {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type UUID struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Value         []byte                 `protobuf:"bytes,1,req,name=value" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UUID) Reset() {
+	*x = UUID{}
+	mi := &file_mesos_v1_values_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UUID) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UUID) ProtoMessage() {}
+
+func (x *UUID) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_values_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UUID.ProtoReflect.Descriptor instead.
+func (*UUID) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *UUID) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 type DurationInfo struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Nanoseconds   *int64                 `protobuf:"varint,1,req,name=nanoseconds" json:"nanoseconds,omitempty"`
@@ -177,7 +356,7 @@ type DurationInfo struct {
 
 func (x *DurationInfo) Reset() {
 	*x = DurationInfo{}
-	mi := &file_mesos_v1_values_proto_msgTypes[2]
+	mi := &file_mesos_v1_values_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -189,7 +368,7 @@ func (x *DurationInfo) String() string {
 func (*DurationInfo) ProtoMessage() {}
 
 func (x *DurationInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[2]
+	mi := &file_mesos_v1_values_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -202,7 +381,7 @@ func (x *DurationInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DurationInfo.ProtoReflect.Descriptor instead.
 func (*DurationInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{2}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *DurationInfo) GetNanoseconds() int64 {
@@ -221,7 +400,7 @@ type TimeInfo struct {
 
 func (x *TimeInfo) Reset() {
 	*x = TimeInfo{}
-	mi := &file_mesos_v1_values_proto_msgTypes[3]
+	mi := &file_mesos_v1_values_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -233,7 +412,7 @@ func (x *TimeInfo) String() string {
 func (*TimeInfo) ProtoMessage() {}
 
 func (x *TimeInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[3]
+	mi := &file_mesos_v1_values_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -246,7 +425,7 @@ func (x *TimeInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TimeInfo.ProtoReflect.Descriptor instead.
 func (*TimeInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{3}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TimeInfo) GetNanoseconds() int64 {
@@ -265,7 +444,7 @@ type Labels struct {
 
 func (x *Labels) Reset() {
 	*x = Labels{}
-	mi := &file_mesos_v1_values_proto_msgTypes[4]
+	mi := &file_mesos_v1_values_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +456,7 @@ func (x *Labels) String() string {
 func (*Labels) ProtoMessage() {}
 
 func (x *Labels) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[4]
+	mi := &file_mesos_v1_values_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +469,7 @@ func (x *Labels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Labels.ProtoReflect.Descriptor instead.
 func (*Labels) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{4}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Labels) GetLabels() []*Label {
@@ -310,7 +489,7 @@ type Label struct {
 
 func (x *Label) Reset() {
 	*x = Label{}
-	mi := &file_mesos_v1_values_proto_msgTypes[5]
+	mi := &file_mesos_v1_values_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -322,7 +501,7 @@ func (x *Label) String() string {
 func (*Label) ProtoMessage() {}
 
 func (x *Label) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[5]
+	mi := &file_mesos_v1_values_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -335,7 +514,7 @@ func (x *Label) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Label.ProtoReflect.Descriptor instead.
 func (*Label) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{5}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Label) GetKey() string {
@@ -363,7 +542,7 @@ type Address struct {
 
 func (x *Address) Reset() {
 	*x = Address{}
-	mi := &file_mesos_v1_values_proto_msgTypes[6]
+	mi := &file_mesos_v1_values_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +554,7 @@ func (x *Address) String() string {
 func (*Address) ProtoMessage() {}
 
 func (x *Address) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[6]
+	mi := &file_mesos_v1_values_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +567,7 @@ func (x *Address) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Address.ProtoReflect.Descriptor instead.
 func (*Address) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{6}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Address) GetHostname() string {
@@ -416,13 +595,14 @@ type URL struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Scheme        *string                `protobuf:"bytes,1,req,name=scheme" json:"scheme,omitempty"`
 	Address       *Address               `protobuf:"bytes,2,req,name=address" json:"address,omitempty"`
+	Path          *string                `protobuf:"bytes,3,opt,name=path" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *URL) Reset() {
 	*x = URL{}
-	mi := &file_mesos_v1_values_proto_msgTypes[7]
+	mi := &file_mesos_v1_values_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -434,7 +614,7 @@ func (x *URL) String() string {
 func (*URL) ProtoMessage() {}
 
 func (x *URL) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[7]
+	mi := &file_mesos_v1_values_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -447,7 +627,7 @@ func (x *URL) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use URL.ProtoReflect.Descriptor instead.
 func (*URL) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{7}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *URL) GetScheme() string {
@@ -464,6 +644,13 @@ func (x *URL) GetAddress() *Address {
 	return nil
 }
 
+func (x *URL) GetPath() string {
+	if x != nil && x.Path != nil {
+		return *x.Path
+	}
+	return ""
+}
+
 type Value struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -472,7 +659,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_mesos_v1_values_proto_msgTypes[8]
+	mi := &file_mesos_v1_values_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +671,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[8]
+	mi := &file_mesos_v1_values_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,23 +684,24 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9}
 }
 
 type Resource struct {
-	state          protoimpl.MessageState   `protogen:"open.v1"`
-	Name           *string                  `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
-	Type           *Value_Type              `protobuf:"varint,2,req,name=type,enum=mesos.v1.Value_Type" json:"type,omitempty"`
-	Scalar         *Value_Scalar            `protobuf:"bytes,3,opt,name=scalar" json:"scalar,omitempty"`
-	Ranges         *Value_Ranges            `protobuf:"bytes,4,opt,name=ranges" json:"ranges,omitempty"`
-	Set            *Value_Set               `protobuf:"bytes,5,opt,name=set" json:"set,omitempty"`
-	Role           *string                  `protobuf:"bytes,6,opt,name=role,def=*" json:"role,omitempty"`
-	Disk           *Unsupported             `protobuf:"bytes,7,opt,name=disk" json:"disk,omitempty"`
-	Reservation    *Unsupported             `protobuf:"bytes,8,opt,name=reservation" json:"reservation,omitempty"`
-	Revocable      *Unsupported             `protobuf:"bytes,9,opt,name=revocable" json:"revocable,omitempty"`
-	Shared         *Unsupported             `protobuf:"bytes,10,opt,name=shared" json:"shared,omitempty"`
-	AllocationInfo *Resource_AllocationInfo `protobuf:"bytes,11,opt,name=allocation_info,json=allocationInfo" json:"allocation_info,omitempty"`
-	Reservations   []*Unsupported           `protobuf:"bytes,13,rep,name=reservations" json:"reservations,omitempty"`
+	state          protoimpl.MessageState      `protogen:"open.v1"`
+	Name           *string                     `protobuf:"bytes,1,req,name=name" json:"name,omitempty"`
+	Type           *Value_Type                 `protobuf:"varint,2,req,name=type,enum=mesos.v1.Value_Type" json:"type,omitempty"`
+	Scalar         *Value_Scalar               `protobuf:"bytes,3,opt,name=scalar" json:"scalar,omitempty"`
+	Ranges         *Value_Ranges               `protobuf:"bytes,4,opt,name=ranges" json:"ranges,omitempty"`
+	Set            *Value_Set                  `protobuf:"bytes,5,opt,name=set" json:"set,omitempty"`
+	Role           *string                     `protobuf:"bytes,6,opt,name=role,def=*" json:"role,omitempty"`
+	Disk           *Resource_DiskInfo          `protobuf:"bytes,7,opt,name=disk" json:"disk,omitempty"`
+	Reservation    *Resource_ReservationInfo   `protobuf:"bytes,8,opt,name=reservation" json:"reservation,omitempty"`
+	Revocable      *Unsupported                `protobuf:"bytes,9,opt,name=revocable" json:"revocable,omitempty"`
+	Shared         *Unsupported                `protobuf:"bytes,10,opt,name=shared" json:"shared,omitempty"`
+	AllocationInfo *Resource_AllocationInfo    `protobuf:"bytes,11,opt,name=allocation_info,json=allocationInfo" json:"allocation_info,omitempty"`
+	ProviderId     *Unsupported                `protobuf:"bytes,12,opt,name=provider_id,json=providerId" json:"provider_id,omitempty"`
+	Reservations   []*Resource_ReservationInfo `protobuf:"bytes,13,rep,name=reservations" json:"reservations,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -525,7 +713,7 @@ const (
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_mesos_v1_values_proto_msgTypes[9]
+	mi := &file_mesos_v1_values_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +725,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[9]
+	mi := &file_mesos_v1_values_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +738,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Resource) GetName() string {
@@ -595,14 +783,14 @@ func (x *Resource) GetRole() string {
 	return Default_Resource_Role
 }
 
-func (x *Resource) GetDisk() *Unsupported {
+func (x *Resource) GetDisk() *Resource_DiskInfo {
 	if x != nil {
 		return x.Disk
 	}
 	return nil
 }
 
-func (x *Resource) GetReservation() *Unsupported {
+func (x *Resource) GetReservation() *Resource_ReservationInfo {
 	if x != nil {
 		return x.Reservation
 	}
@@ -630,7 +818,14 @@ func (x *Resource) GetAllocationInfo() *Resource_AllocationInfo {
 	return nil
 }
 
-func (x *Resource) GetReservations() []*Unsupported {
+func (x *Resource) GetProviderId() *Unsupported {
+	if x != nil {
+		return x.ProviderId
+	}
+	return nil
+}
+
+func (x *Resource) GetReservations() []*Resource_ReservationInfo {
 	if x != nil {
 		return x.Reservations
 	}
@@ -650,7 +845,7 @@ type Attribute struct {
 
 func (x *Attribute) Reset() {
 	*x = Attribute{}
-	mi := &file_mesos_v1_values_proto_msgTypes[10]
+	mi := &file_mesos_v1_values_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +857,7 @@ func (x *Attribute) String() string {
 func (*Attribute) ProtoMessage() {}
 
 func (x *Attribute) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[10]
+	mi := &file_mesos_v1_values_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +870,7 @@ func (x *Attribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attribute.ProtoReflect.Descriptor instead.
 func (*Attribute) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Attribute) GetName() string {
@@ -713,6 +908,50 @@ func (x *Attribute) GetText() *Value_Text {
 	return nil
 }
 
+type Unsupported_SecretValue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Unsupported_SecretValue) Reset() {
+	*x = Unsupported_SecretValue{}
+	mi := &file_mesos_v1_values_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Unsupported_SecretValue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Unsupported_SecretValue) ProtoMessage() {}
+
+func (x *Unsupported_SecretValue) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_values_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Unsupported_SecretValue.ProtoReflect.Descriptor instead.
+func (*Unsupported_SecretValue) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{1, 0}
+}
+
+func (x *Unsupported_SecretValue) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type Value_Scalar struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Value         *float64               `protobuf:"fixed64,1,req,name=value" json:"value,omitempty"`
@@ -722,7 +961,7 @@ type Value_Scalar struct {
 
 func (x *Value_Scalar) Reset() {
 	*x = Value_Scalar{}
-	mi := &file_mesos_v1_values_proto_msgTypes[11]
+	mi := &file_mesos_v1_values_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +973,7 @@ func (x *Value_Scalar) String() string {
 func (*Value_Scalar) ProtoMessage() {}
 
 func (x *Value_Scalar) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[11]
+	mi := &file_mesos_v1_values_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +986,7 @@ func (x *Value_Scalar) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Scalar.ProtoReflect.Descriptor instead.
 func (*Value_Scalar) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8, 0}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 0}
 }
 
 func (x *Value_Scalar) GetValue() float64 {
@@ -767,7 +1006,7 @@ type Value_Range struct {
 
 func (x *Value_Range) Reset() {
 	*x = Value_Range{}
-	mi := &file_mesos_v1_values_proto_msgTypes[12]
+	mi := &file_mesos_v1_values_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +1018,7 @@ func (x *Value_Range) String() string {
 func (*Value_Range) ProtoMessage() {}
 
 func (x *Value_Range) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[12]
+	mi := &file_mesos_v1_values_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +1031,7 @@ func (x *Value_Range) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Range.ProtoReflect.Descriptor instead.
 func (*Value_Range) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8, 1}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 1}
 }
 
 func (x *Value_Range) GetBegin() uint64 {
@@ -818,7 +1057,7 @@ type Value_Ranges struct {
 
 func (x *Value_Ranges) Reset() {
 	*x = Value_Ranges{}
-	mi := &file_mesos_v1_values_proto_msgTypes[13]
+	mi := &file_mesos_v1_values_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +1069,7 @@ func (x *Value_Ranges) String() string {
 func (*Value_Ranges) ProtoMessage() {}
 
 func (x *Value_Ranges) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[13]
+	mi := &file_mesos_v1_values_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +1082,7 @@ func (x *Value_Ranges) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Ranges.ProtoReflect.Descriptor instead.
 func (*Value_Ranges) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8, 2}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 2}
 }
 
 func (x *Value_Ranges) GetRange() []*Value_Range {
@@ -862,7 +1101,7 @@ type Value_Set struct {
 
 func (x *Value_Set) Reset() {
 	*x = Value_Set{}
-	mi := &file_mesos_v1_values_proto_msgTypes[14]
+	mi := &file_mesos_v1_values_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -874,7 +1113,7 @@ func (x *Value_Set) String() string {
 func (*Value_Set) ProtoMessage() {}
 
 func (x *Value_Set) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[14]
+	mi := &file_mesos_v1_values_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -887,7 +1126,7 @@ func (x *Value_Set) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Set.ProtoReflect.Descriptor instead.
 func (*Value_Set) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8, 3}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 3}
 }
 
 func (x *Value_Set) GetItem() []string {
@@ -906,7 +1145,7 @@ type Value_Text struct {
 
 func (x *Value_Text) Reset() {
 	*x = Value_Text{}
-	mi := &file_mesos_v1_values_proto_msgTypes[15]
+	mi := &file_mesos_v1_values_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1157,7 @@ func (x *Value_Text) String() string {
 func (*Value_Text) ProtoMessage() {}
 
 func (x *Value_Text) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[15]
+	mi := &file_mesos_v1_values_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1170,7 @@ func (x *Value_Text) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value_Text.ProtoReflect.Descriptor instead.
 func (*Value_Text) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{8, 4}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 4}
 }
 
 func (x *Value_Text) GetValue() string {
@@ -950,7 +1189,7 @@ type Resource_AllocationInfo struct {
 
 func (x *Resource_AllocationInfo) Reset() {
 	*x = Resource_AllocationInfo{}
-	mi := &file_mesos_v1_values_proto_msgTypes[16]
+	mi := &file_mesos_v1_values_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -962,7 +1201,7 @@ func (x *Resource_AllocationInfo) String() string {
 func (*Resource_AllocationInfo) ProtoMessage() {}
 
 func (x *Resource_AllocationInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_mesos_v1_values_proto_msgTypes[16]
+	mi := &file_mesos_v1_values_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -975,7 +1214,7 @@ func (x *Resource_AllocationInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource_AllocationInfo.ProtoReflect.Descriptor instead.
 func (*Resource_AllocationInfo) Descriptor() ([]byte, []int) {
-	return file_mesos_v1_values_proto_rawDescGZIP(), []int{9, 0}
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 0}
 }
 
 func (x *Resource_AllocationInfo) GetRole() string {
@@ -985,14 +1224,261 @@ func (x *Resource_AllocationInfo) GetRole() string {
 	return ""
 }
 
+type Resource_ReservationInfo struct {
+	state         protoimpl.MessageState         `protogen:"open.v1"`
+	Principal     *string                        `protobuf:"bytes,1,opt,name=principal" json:"principal,omitempty"`
+	Labels        *Labels                        `protobuf:"bytes,2,opt,name=labels" json:"labels,omitempty"`
+	Role          *string                        `protobuf:"bytes,3,opt,name=role" json:"role,omitempty"`
+	Type          *Resource_ReservationInfo_Type `protobuf:"varint,4,opt,name=type,enum=mesos.v1.Resource_ReservationInfo_Type" json:"type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resource_ReservationInfo) Reset() {
+	*x = Resource_ReservationInfo{}
+	mi := &file_mesos_v1_values_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resource_ReservationInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resource_ReservationInfo) ProtoMessage() {}
+
+func (x *Resource_ReservationInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_values_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resource_ReservationInfo.ProtoReflect.Descriptor instead.
+func (*Resource_ReservationInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 1}
+}
+
+func (x *Resource_ReservationInfo) GetPrincipal() string {
+	if x != nil && x.Principal != nil {
+		return *x.Principal
+	}
+	return ""
+}
+
+func (x *Resource_ReservationInfo) GetLabels() *Labels {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Resource_ReservationInfo) GetRole() string {
+	if x != nil && x.Role != nil {
+		return *x.Role
+	}
+	return ""
+}
+
+func (x *Resource_ReservationInfo) GetType() Resource_ReservationInfo_Type {
+	if x != nil && x.Type != nil {
+		return *x.Type
+	}
+	return Resource_ReservationInfo_UNKNOWN
+}
+
+type Resource_DiskInfo struct {
+	state         protoimpl.MessageState         `protogen:"open.v1"`
+	Persistence   *Resource_DiskInfo_Persistence `protobuf:"bytes,1,opt,name=persistence" json:"persistence,omitempty"`
+	Volume        *Resource_DiskInfo_Mount       `protobuf:"bytes,2,opt,name=volume" json:"volume,omitempty"`
+	Source        *Unsupported                   `protobuf:"bytes,3,opt,name=source" json:"source,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resource_DiskInfo) Reset() {
+	*x = Resource_DiskInfo{}
+	mi := &file_mesos_v1_values_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resource_DiskInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resource_DiskInfo) ProtoMessage() {}
+
+func (x *Resource_DiskInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_values_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resource_DiskInfo.ProtoReflect.Descriptor instead.
+func (*Resource_DiskInfo) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 2}
+}
+
+func (x *Resource_DiskInfo) GetPersistence() *Resource_DiskInfo_Persistence {
+	if x != nil {
+		return x.Persistence
+	}
+	return nil
+}
+
+func (x *Resource_DiskInfo) GetVolume() *Resource_DiskInfo_Mount {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *Resource_DiskInfo) GetSource() *Unsupported {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+type Resource_DiskInfo_Persistence struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            *string                `protobuf:"bytes,1,req,name=id" json:"id,omitempty"`
+	Principal     *string                `protobuf:"bytes,2,opt,name=principal" json:"principal,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resource_DiskInfo_Persistence) Reset() {
+	*x = Resource_DiskInfo_Persistence{}
+	mi := &file_mesos_v1_values_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resource_DiskInfo_Persistence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resource_DiskInfo_Persistence) ProtoMessage() {}
+
+func (x *Resource_DiskInfo_Persistence) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_values_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resource_DiskInfo_Persistence.ProtoReflect.Descriptor instead.
+func (*Resource_DiskInfo_Persistence) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 2, 0}
+}
+
+func (x *Resource_DiskInfo_Persistence) GetId() string {
+	if x != nil && x.Id != nil {
+		return *x.Id
+	}
+	return ""
+}
+
+func (x *Resource_DiskInfo_Persistence) GetPrincipal() string {
+	if x != nil && x.Principal != nil {
+		return *x.Principal
+	}
+	return ""
+}
+
+// The fields of a Volume that a persistent one may have.
+type Resource_DiskInfo_Mount struct {
+	state         protoimpl.MessageState        `protogen:"open.v1"`
+	ContainerPath *string                       `protobuf:"bytes,1,req,name=container_path,json=containerPath" json:"container_path,omitempty"`
+	HostPath      *string                       `protobuf:"bytes,2,opt,name=host_path,json=hostPath" json:"host_path,omitempty"`
+	Mode          *Resource_DiskInfo_Mount_Mode `protobuf:"varint,3,req,name=mode,enum=mesos.v1.Resource_DiskInfo_Mount_Mode" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resource_DiskInfo_Mount) Reset() {
+	*x = Resource_DiskInfo_Mount{}
+	mi := &file_mesos_v1_values_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resource_DiskInfo_Mount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resource_DiskInfo_Mount) ProtoMessage() {}
+
+func (x *Resource_DiskInfo_Mount) ProtoReflect() protoreflect.Message {
+	mi := &file_mesos_v1_values_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resource_DiskInfo_Mount.ProtoReflect.Descriptor instead.
+func (*Resource_DiskInfo_Mount) Descriptor() ([]byte, []int) {
+	return file_mesos_v1_values_proto_rawDescGZIP(), []int{10, 2, 1}
+}
+
+func (x *Resource_DiskInfo_Mount) GetContainerPath() string {
+	if x != nil && x.ContainerPath != nil {
+		return *x.ContainerPath
+	}
+	return ""
+}
+
+func (x *Resource_DiskInfo_Mount) GetHostPath() string {
+	if x != nil && x.HostPath != nil {
+		return *x.HostPath
+	}
+	return ""
+}
+
+func (x *Resource_DiskInfo_Mount) GetMode() Resource_DiskInfo_Mount_Mode {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return Resource_DiskInfo_Mount_RW
+}
+
 var File_mesos_v1_values_proto protoreflect.FileDescriptor
 
 const file_mesos_v1_values_proto_rawDesc = "" +
 	"\n" +
 	"\x15mesos/v1/values.proto\x12\bmesos.v1\"\x1a\n" +
 	"\x02ID\x12\x14\n" +
-	"\x05value\x18\x01 \x02(\tR\x05value\"\r\n" +
-	"\vUnsupported\"0\n" +
+	"\x05value\x18\x01 \x02(\tR\x05value\"\x99\x01\n" +
+	"\vUnsupported\x12(\n" +
+	"\rencoded_value\x18\x03 \x01(\fB\x03\x80\x01\x01R\fencodedValue\x128\n" +
+	"\x05value\x18\xe8\a \x01(\v2!.mesos.v1.Unsupported.SecretValueR\x05value\x1a&\n" +
+	"\vSecretValue\x12\x17\n" +
+	"\x04data\x18\x01 \x01(\fB\x03\x80\x01\x01R\x04data\"\x1c\n" +
+	"\x04UUID\x12\x14\n" +
+	"\x05value\x18\x01 \x02(\fR\x05value\"0\n" +
 	"\fDurationInfo\x12 \n" +
 	"\vnanoseconds\x18\x01 \x02(\x03R\vnanoseconds\",\n" +
 	"\bTimeInfo\x12 \n" +
@@ -1005,10 +1491,11 @@ const file_mesos_v1_values_proto_rawDesc = "" +
 	"\aAddress\x12\x1a\n" +
 	"\bhostname\x18\x01 \x01(\tR\bhostname\x12\x0e\n" +
 	"\x02ip\x18\x02 \x01(\tR\x02ip\x12\x12\n" +
-	"\x04port\x18\x03 \x02(\x05R\x04port\"J\n" +
+	"\x04port\x18\x03 \x02(\x05R\x04port\"^\n" +
 	"\x03URL\x12\x16\n" +
 	"\x06scheme\x18\x01 \x02(\tR\x06scheme\x12+\n" +
-	"\aaddress\x18\x02 \x02(\v2\x11.mesos.v1.AddressR\aaddress\"\xfb\x01\n" +
+	"\aaddress\x18\x02 \x02(\v2\x11.mesos.v1.AddressR\aaddress\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\"\xfb\x01\n" +
 	"\x05Value\x1a\x1e\n" +
 	"\x06Scalar\x12\x14\n" +
 	"\x05value\x18\x01 \x02(\x01R\x05value\x1a/\n" +
@@ -1027,23 +1514,50 @@ const file_mesos_v1_values_proto_rawDesc = "" +
 	"\n" +
 	"\x06RANGES\x10\x01\x12\a\n" +
 	"\x03SET\x10\x02\x12\b\n" +
-	"\x04TEXT\x10\x03\"\xdb\x04\n" +
+	"\x04TEXT\x10\x03\"\xaf\n" +
+	"\n" +
 	"\bResource\x12\x12\n" +
 	"\x04name\x18\x01 \x02(\tR\x04name\x12(\n" +
 	"\x04type\x18\x02 \x02(\x0e2\x14.mesos.v1.Value.TypeR\x04type\x12.\n" +
 	"\x06scalar\x18\x03 \x01(\v2\x16.mesos.v1.Value.ScalarR\x06scalar\x12.\n" +
 	"\x06ranges\x18\x04 \x01(\v2\x16.mesos.v1.Value.RangesR\x06ranges\x12%\n" +
 	"\x03set\x18\x05 \x01(\v2\x13.mesos.v1.Value.SetR\x03set\x12\x15\n" +
-	"\x04role\x18\x06 \x01(\t:\x01*R\x04role\x12)\n" +
-	"\x04disk\x18\a \x01(\v2\x15.mesos.v1.UnsupportedR\x04disk\x127\n" +
-	"\vreservation\x18\b \x01(\v2\x15.mesos.v1.UnsupportedR\vreservation\x123\n" +
+	"\x04role\x18\x06 \x01(\t:\x01*R\x04role\x12/\n" +
+	"\x04disk\x18\a \x01(\v2\x1b.mesos.v1.Resource.DiskInfoR\x04disk\x12D\n" +
+	"\vreservation\x18\b \x01(\v2\".mesos.v1.Resource.ReservationInfoR\vreservation\x123\n" +
 	"\trevocable\x18\t \x01(\v2\x15.mesos.v1.UnsupportedR\trevocable\x12-\n" +
 	"\x06shared\x18\n" +
 	" \x01(\v2\x15.mesos.v1.UnsupportedR\x06shared\x12J\n" +
-	"\x0fallocation_info\x18\v \x01(\v2!.mesos.v1.Resource.AllocationInfoR\x0eallocationInfo\x129\n" +
-	"\freservations\x18\r \x03(\v2\x15.mesos.v1.UnsupportedR\freservations\x1a$\n" +
+	"\x0fallocation_info\x18\v \x01(\v2!.mesos.v1.Resource.AllocationInfoR\x0eallocationInfo\x126\n" +
+	"\vprovider_id\x18\f \x01(\v2\x15.mesos.v1.UnsupportedR\n" +
+	"providerId\x12F\n" +
+	"\freservations\x18\r \x03(\v2\".mesos.v1.Resource.ReservationInfoR\freservations\x1a$\n" +
 	"\x0eAllocationInfo\x12\x12\n" +
-	"\x04role\x18\x01 \x01(\tR\x04role\"\xd3\x01\n" +
+	"\x04role\x18\x01 \x01(\tR\x04role\x1a\xd8\x01\n" +
+	"\x0fReservationInfo\x12\x1c\n" +
+	"\tprincipal\x18\x01 \x01(\tR\tprincipal\x12(\n" +
+	"\x06labels\x18\x02 \x01(\v2\x10.mesos.v1.LabelsR\x06labels\x12\x12\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x12;\n" +
+	"\x04type\x18\x04 \x01(\x0e2'.mesos.v1.Resource.ReservationInfo.TypeR\x04type\",\n" +
+	"\x04Type\x12\v\n" +
+	"\aUNKNOWN\x10\x00\x12\n" +
+	"\n" +
+	"\x06STATIC\x10\x01\x12\v\n" +
+	"\aDYNAMIC\x10\x02\x1a\x9e\x03\n" +
+	"\bDiskInfo\x12I\n" +
+	"\vpersistence\x18\x01 \x01(\v2'.mesos.v1.Resource.DiskInfo.PersistenceR\vpersistence\x129\n" +
+	"\x06volume\x18\x02 \x01(\v2!.mesos.v1.Resource.DiskInfo.MountR\x06volume\x12-\n" +
+	"\x06source\x18\x03 \x01(\v2\x15.mesos.v1.UnsupportedR\x06source\x1a;\n" +
+	"\vPersistence\x12\x0e\n" +
+	"\x02id\x18\x01 \x02(\tR\x02id\x12\x1c\n" +
+	"\tprincipal\x18\x02 \x01(\tR\tprincipal\x1a\x9f\x01\n" +
+	"\x05Mount\x12%\n" +
+	"\x0econtainer_path\x18\x01 \x02(\tR\rcontainerPath\x12\x1b\n" +
+	"\thost_path\x18\x02 \x01(\tR\bhostPath\x12:\n" +
+	"\x04mode\x18\x03 \x02(\x0e2&.mesos.v1.Resource.DiskInfo.Mount.ModeR\x04mode\"\x16\n" +
+	"\x04Mode\x12\x06\n" +
+	"\x02RW\x10\x01\x12\x06\n" +
+	"\x02RO\x10\x02\"\xd3\x01\n" +
 	"\tAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x02(\tR\x04name\x12(\n" +
 	"\x04type\x18\x02 \x02(\x0e2\x14.mesos.v1.Value.TypeR\x04type\x12.\n" +
@@ -1063,51 +1577,67 @@ func file_mesos_v1_values_proto_rawDescGZIP() []byte {
 	return file_mesos_v1_values_proto_rawDescData
 }
 
-var file_mesos_v1_values_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_mesos_v1_values_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_mesos_v1_values_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_mesos_v1_values_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_mesos_v1_values_proto_goTypes = []any{
-	(Value_Type)(0),                 // 0: mesos.v1.Value.Type
-	(*ID)(nil),                      // 1: mesos.v1.ID
-	(*Unsupported)(nil),             // 2: mesos.v1.Unsupported
-	(*DurationInfo)(nil),            // 3: mesos.v1.DurationInfo
-	(*TimeInfo)(nil),                // 4: mesos.v1.TimeInfo
-	(*Labels)(nil),                  // 5: mesos.v1.Labels
-	(*Label)(nil),                   // 6: mesos.v1.Label
-	(*Address)(nil),                 // 7: mesos.v1.Address
-	(*URL)(nil),                     // 8: mesos.v1.URL
-	(*Value)(nil),                   // 9: mesos.v1.Value
-	(*Resource)(nil),                // 10: mesos.v1.Resource
-	(*Attribute)(nil),               // 11: mesos.v1.Attribute
-	(*Value_Scalar)(nil),            // 12: mesos.v1.Value.Scalar
-	(*Value_Range)(nil),             // 13: mesos.v1.Value.Range
-	(*Value_Ranges)(nil),            // 14: mesos.v1.Value.Ranges
-	(*Value_Set)(nil),               // 15: mesos.v1.Value.Set
-	(*Value_Text)(nil),              // 16: mesos.v1.Value.Text
-	(*Resource_AllocationInfo)(nil), // 17: mesos.v1.Resource.AllocationInfo
+	(Value_Type)(0),                       // 0: mesos.v1.Value.Type
+	(Resource_ReservationInfo_Type)(0),    // 1: mesos.v1.Resource.ReservationInfo.Type
+	(Resource_DiskInfo_Mount_Mode)(0),     // 2: mesos.v1.Resource.DiskInfo.Mount.Mode
+	(*ID)(nil),                            // 3: mesos.v1.ID
+	(*Unsupported)(nil),                   // 4: mesos.v1.Unsupported
+	(*UUID)(nil),                          // 5: mesos.v1.UUID
+	(*DurationInfo)(nil),                  // 6: mesos.v1.DurationInfo
+	(*TimeInfo)(nil),                      // 7: mesos.v1.TimeInfo
+	(*Labels)(nil),                        // 8: mesos.v1.Labels
+	(*Label)(nil),                         // 9: mesos.v1.Label
+	(*Address)(nil),                       // 10: mesos.v1.Address
+	(*URL)(nil),                           // 11: mesos.v1.URL
+	(*Value)(nil),                         // 12: mesos.v1.Value
+	(*Resource)(nil),                      // 13: mesos.v1.Resource
+	(*Attribute)(nil),                     // 14: mesos.v1.Attribute
+	(*Unsupported_SecretValue)(nil),       // 15: mesos.v1.Unsupported.SecretValue
+	(*Value_Scalar)(nil),                  // 16: mesos.v1.Value.Scalar
+	(*Value_Range)(nil),                   // 17: mesos.v1.Value.Range
+	(*Value_Ranges)(nil),                  // 18: mesos.v1.Value.Ranges
+	(*Value_Set)(nil),                     // 19: mesos.v1.Value.Set
+	(*Value_Text)(nil),                    // 20: mesos.v1.Value.Text
+	(*Resource_AllocationInfo)(nil),       // 21: mesos.v1.Resource.AllocationInfo
+	(*Resource_ReservationInfo)(nil),      // 22: mesos.v1.Resource.ReservationInfo
+	(*Resource_DiskInfo)(nil),             // 23: mesos.v1.Resource.DiskInfo
+	(*Resource_DiskInfo_Persistence)(nil), // 24: mesos.v1.Resource.DiskInfo.Persistence
+	(*Resource_DiskInfo_Mount)(nil),       // 25: mesos.v1.Resource.DiskInfo.Mount
 }
 var file_mesos_v1_values_proto_depIdxs = []int32{
-	6,  // 0: mesos.v1.Labels.labels:type_name -> mesos.v1.Label
-	7,  // 1: mesos.v1.URL.address:type_name -> mesos.v1.Address
-	0,  // 2: mesos.v1.Resource.type:type_name -> mesos.v1.Value.Type
-	12, // 3: mesos.v1.Resource.scalar:type_name -> mesos.v1.Value.Scalar
-	14, // 4: mesos.v1.Resource.ranges:type_name -> mesos.v1.Value.Ranges
-	15, // 5: mesos.v1.Resource.set:type_name -> mesos.v1.Value.Set
-	2,  // 6: mesos.v1.Resource.disk:type_name -> mesos.v1.Unsupported
-	2,  // 7: mesos.v1.Resource.reservation:type_name -> mesos.v1.Unsupported
-	2,  // 8: mesos.v1.Resource.revocable:type_name -> mesos.v1.Unsupported
-	2,  // 9: mesos.v1.Resource.shared:type_name -> mesos.v1.Unsupported
-	17, // 10: mesos.v1.Resource.allocation_info:type_name -> mesos.v1.Resource.AllocationInfo
-	2,  // 11: mesos.v1.Resource.reservations:type_name -> mesos.v1.Unsupported
-	0,  // 12: mesos.v1.Attribute.type:type_name -> mesos.v1.Value.Type
-	12, // 13: mesos.v1.Attribute.scalar:type_name -> mesos.v1.Value.Scalar
-	14, // 14: mesos.v1.Attribute.ranges:type_name -> mesos.v1.Value.Ranges
-	16, // 15: mesos.v1.Attribute.text:type_name -> mesos.v1.Value.Text
-	13, // 16: mesos.v1.Value.Ranges.range:type_name -> mesos.v1.Value.Range
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	15, // 0: mesos.v1.Unsupported.value:type_name -> mesos.v1.Unsupported.SecretValue
+	9,  // 1: mesos.v1.Labels.labels:type_name -> mesos.v1.Label
+	10, // 2: mesos.v1.URL.address:type_name -> mesos.v1.Address
+	0,  // 3: mesos.v1.Resource.type:type_name -> mesos.v1.Value.Type
+	16, // 4: mesos.v1.Resource.scalar:type_name -> mesos.v1.Value.Scalar
+	18, // 5: mesos.v1.Resource.ranges:type_name -> mesos.v1.Value.Ranges
+	19, // 6: mesos.v1.Resource.set:type_name -> mesos.v1.Value.Set
+	23, // 7: mesos.v1.Resource.disk:type_name -> mesos.v1.Resource.DiskInfo
+	22, // 8: mesos.v1.Resource.reservation:type_name -> mesos.v1.Resource.ReservationInfo
+	4,  // 9: mesos.v1.Resource.revocable:type_name -> mesos.v1.Unsupported
+	4,  // 10: mesos.v1.Resource.shared:type_name -> mesos.v1.Unsupported
+	21, // 11: mesos.v1.Resource.allocation_info:type_name -> mesos.v1.Resource.AllocationInfo
+	4,  // 12: mesos.v1.Resource.provider_id:type_name -> mesos.v1.Unsupported
+	22, // 13: mesos.v1.Resource.reservations:type_name -> mesos.v1.Resource.ReservationInfo
+	0,  // 14: mesos.v1.Attribute.type:type_name -> mesos.v1.Value.Type
+	16, // 15: mesos.v1.Attribute.scalar:type_name -> mesos.v1.Value.Scalar
+	18, // 16: mesos.v1.Attribute.ranges:type_name -> mesos.v1.Value.Ranges
+	20, // 17: mesos.v1.Attribute.text:type_name -> mesos.v1.Value.Text
+	17, // 18: mesos.v1.Value.Ranges.range:type_name -> mesos.v1.Value.Range
+	8,  // 19: mesos.v1.Resource.ReservationInfo.labels:type_name -> mesos.v1.Labels
+	1,  // 20: mesos.v1.Resource.ReservationInfo.type:type_name -> mesos.v1.Resource.ReservationInfo.Type
+	24, // 21: mesos.v1.Resource.DiskInfo.persistence:type_name -> mesos.v1.Resource.DiskInfo.Persistence
+	25, // 22: mesos.v1.Resource.DiskInfo.volume:type_name -> mesos.v1.Resource.DiskInfo.Mount
+	4,  // 23: mesos.v1.Resource.DiskInfo.source:type_name -> mesos.v1.Unsupported
+	2,  // 24: mesos.v1.Resource.DiskInfo.Mount.mode:type_name -> mesos.v1.Resource.DiskInfo.Mount.Mode
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_mesos_v1_values_proto_init() }
@@ -1120,8 +1650,8 @@ func file_mesos_v1_values_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_mesos_v1_values_proto_rawDesc), len(file_mesos_v1_values_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   17,
+			NumEnums:      3,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -132,6 +132,8 @@ type Container struct {
 	// A name such as "nginx:1.27", or the ID of an image on the node.
 	Image      string     `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
 	PullPolicy PullPolicy `protobuf:"varint,2,opt,name=pull_policy,json=pullPolicy,proto3,enum=tasklet.v1.PullPolicy" json:"pull_policy,omitempty"`
+	// For the image's registry. It is a secret: the node shows only its user.
+	RegistryLogin *RegistryLogin `protobuf:"bytes,10,opt,name=registry_login,json=registryLogin,proto3" json:"registry_login,omitempty"`
 	// Arguments for the image's entry point, for a task without a command.
 	Args []string `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty"`
 	// Empty: the image's, or else the sandbox, which is at /mnt/mesos/sandbox.
@@ -144,8 +146,22 @@ type Container struct {
 	Hostname string `protobuf:"bytes,8,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	// One of the daemon's runtime handlers. Empty: the default one.
 	RuntimeHandler string `protobuf:"bytes,9,opt,name=runtime_handler,json=runtimeHandler,proto3" json:"runtime_handler,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The image's files cannot be changed.
+	ReadOnlyRoot bool     `protobuf:"varint,20,opt,name=read_only_root,json=readOnlyRoot,proto3" json:"read_only_root,omitempty"`
+	Tmpfs        []*Tmpfs `protobuf:"bytes,21,rep,name=tmpfs,proto3" json:"tmpfs,omitempty"`
+	// The size of a /dev/shm of its own. Zero: 64 MiB, shared with its group.
+	ShmBytes uint64    `protobuf:"varint,22,opt,name=shm_bytes,json=shmBytes,proto3" json:"shm_bytes,omitempty"`
+	Devices  []*Device `protobuf:"bytes,23,rep,name=devices,proto3" json:"devices,omitempty"`
+	// PID 1 is an init, which passes signals on to the command and reaps orphans.
+	Init bool `protobuf:"varint,24,opt,name=init,proto3" json:"init,omitempty"`
+	// It has every capability and device, and no seccomp or AppArmor profile.
+	Privileged bool `protobuf:"varint,25,opt,name=privileged,proto3" json:"privileged,omitempty"`
+	// With no user in its command, it runs as the image's and not as its framework's.
+	IgnoreFrameworkUser bool `protobuf:"varint,26,opt,name=ignore_framework_user,json=ignoreFrameworkUser,proto3" json:"ignore_framework_user,omitempty"`
+	// The capabilities that the task adds are held even if its user is not root.
+	AmbientCapabilities bool `protobuf:"varint,27,opt,name=ambient_capabilities,json=ambientCapabilities,proto3" json:"ambient_capabilities,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *Container) Reset() {
@@ -190,6 +206,13 @@ func (x *Container) GetPullPolicy() PullPolicy {
 		return x.PullPolicy
 	}
 	return PullPolicy_PULL_POLICY_UNSPECIFIED
+}
+
+func (x *Container) GetRegistryLogin() *RegistryLogin {
+	if x != nil {
+		return x.RegistryLogin
+	}
+	return nil
 }
 
 func (x *Container) GetArgs() []string {
@@ -241,13 +264,74 @@ func (x *Container) GetRuntimeHandler() string {
 	return ""
 }
 
-// Puts a file or folder of the node in a container. Both paths are absolute.
+func (x *Container) GetReadOnlyRoot() bool {
+	if x != nil {
+		return x.ReadOnlyRoot
+	}
+	return false
+}
+
+func (x *Container) GetTmpfs() []*Tmpfs {
+	if x != nil {
+		return x.Tmpfs
+	}
+	return nil
+}
+
+func (x *Container) GetShmBytes() uint64 {
+	if x != nil {
+		return x.ShmBytes
+	}
+	return 0
+}
+
+func (x *Container) GetDevices() []*Device {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *Container) GetInit() bool {
+	if x != nil {
+		return x.Init
+	}
+	return false
+}
+
+func (x *Container) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
+func (x *Container) GetIgnoreFrameworkUser() bool {
+	if x != nil {
+		return x.IgnoreFrameworkUser
+	}
+	return false
+}
+
+func (x *Container) GetAmbientCapabilities() bool {
+	if x != nil {
+		return x.AmbientCapabilities
+	}
+	return false
+}
+
+// Puts a file or directory of the node in a container. Both paths are absolute.
 type Volume struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// It must exist.
+	// It must exist, unless `create` is set.
 	HostPath      string `protobuf:"bytes,1,opt,name=host_path,json=hostPath,proto3" json:"host_path,omitempty"`
 	ContainerPath string `protobuf:"bytes,2,opt,name=container_path,json=containerPath,proto3" json:"container_path,omitempty"`
 	ReadOnly      bool   `protobuf:"varint,3,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// Make a directory at `host_path` if nothing is there. It stays when the task ends.
+	Create bool `protobuf:"varint,4,opt,name=create,proto3" json:"create,omitempty"`
+	// In place of `host_path`: a relative path in the task's sandbox, with no link
+	// in it. If the URIs have put nothing there, it is made a directory.
+	SandboxPath   string `protobuf:"bytes,5,opt,name=sandbox_path,json=sandboxPath,proto3" json:"sandbox_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -303,19 +387,186 @@ func (x *Volume) GetReadOnly() bool {
 	return false
 }
 
+func (x *Volume) GetCreate() bool {
+	if x != nil {
+		return x.Create
+	}
+	return false
+}
+
+func (x *Volume) GetSandboxPath() string {
+	if x != nil {
+		return x.SandboxPath
+	}
+	return ""
+}
+
+// An empty directory in memory.
+type Tmpfs struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Zero: half of the host's memory.
+	SizeBytes uint64 `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	// Unset: 01777.
+	Mode *uint32 `protobuf:"varint,3,opt,name=mode,proto3,oneof" json:"mode,omitempty"`
+	Uid  uint32  `protobuf:"varint,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid  uint32  `protobuf:"varint,5,opt,name=gid,proto3" json:"gid,omitempty"`
+	// Programs in it may be run.
+	Executable    bool `protobuf:"varint,6,opt,name=executable,proto3" json:"executable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tmpfs) Reset() {
+	*x = Tmpfs{}
+	mi := &file_tasklet_v1_container_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tmpfs) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tmpfs) ProtoMessage() {}
+
+func (x *Tmpfs) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_container_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tmpfs.ProtoReflect.Descriptor instead.
+func (*Tmpfs) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_container_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Tmpfs) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Tmpfs) GetSizeBytes() uint64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *Tmpfs) GetMode() uint32 {
+	if x != nil && x.Mode != nil {
+		return *x.Mode
+	}
+	return 0
+}
+
+func (x *Tmpfs) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *Tmpfs) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *Tmpfs) GetExecutable() bool {
+	if x != nil {
+		return x.Executable
+	}
+	return false
+}
+
+// A device of the node, or a directory of them.
+type Device struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	HostPath string                 `protobuf:"bytes,1,opt,name=host_path,json=hostPath,proto3" json:"host_path,omitempty"`
+	// Empty: the same.
+	ContainerPath string `protobuf:"bytes,2,opt,name=container_path,json=containerPath,proto3" json:"container_path,omitempty"`
+	// Some of the letters r, w and m. Empty: all.
+	Access        string `protobuf:"bytes,3,opt,name=access,proto3" json:"access,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Device) Reset() {
+	*x = Device{}
+	mi := &file_tasklet_v1_container_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Device) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Device) ProtoMessage() {}
+
+func (x *Device) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_container_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Device.ProtoReflect.Descriptor instead.
+func (*Device) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_container_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Device) GetHostPath() string {
+	if x != nil {
+		return x.HostPath
+	}
+	return ""
+}
+
+func (x *Device) GetContainerPath() string {
+	if x != nil {
+		return x.ContainerPath
+	}
+	return ""
+}
+
+func (x *Device) GetAccess() string {
+	if x != nil {
+		return x.Access
+	}
+	return ""
+}
+
 type PortMapping struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	HostPort      uint32                 `protobuf:"varint,1,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
 	ContainerPort uint32                 `protobuf:"varint,2,opt,name=container_port,json=containerPort,proto3" json:"container_port,omitempty"`
 	// "tcp", "udp" or "sctp". Empty: "tcp".
-	Protocol      string `protobuf:"bytes,3,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Protocol string `protobuf:"bytes,3,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// One address of the host, such as "127.0.0.1". Empty: all.
+	HostIp        string `protobuf:"bytes,4,opt,name=host_ip,json=hostIp,proto3" json:"host_ip,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PortMapping) Reset() {
 	*x = PortMapping{}
-	mi := &file_tasklet_v1_container_proto_msgTypes[2]
+	mi := &file_tasklet_v1_container_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -327,7 +578,7 @@ func (x *PortMapping) String() string {
 func (*PortMapping) ProtoMessage() {}
 
 func (x *PortMapping) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_container_proto_msgTypes[2]
+	mi := &file_tasklet_v1_container_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -340,7 +591,7 @@ func (x *PortMapping) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PortMapping.ProtoReflect.Descriptor instead.
 func (*PortMapping) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_container_proto_rawDescGZIP(), []int{2}
+	return file_tasklet_v1_container_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *PortMapping) GetHostPort() uint32 {
@@ -364,16 +615,25 @@ func (x *PortMapping) GetProtocol() string {
 	return ""
 }
 
+func (x *PortMapping) GetHostIp() string {
+	if x != nil {
+		return x.HostIp
+	}
+	return ""
+}
+
 var File_tasklet_v1_container_proto protoreflect.FileDescriptor
 
 const file_tasklet_v1_container_proto_rawDesc = "" +
 	"\n" +
 	"\x1atasklet/v1/container.proto\x12\n" +
-	"tasklet.v1\"\xef\x02\n" +
+	"tasklet.v1\x1a\x16tasklet/v1/image.proto\"\xe6\x05\n" +
 	"\tContainer\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x127\n" +
 	"\vpull_policy\x18\x02 \x01(\x0e2\x16.tasklet.v1.PullPolicyR\n" +
-	"pullPolicy\x12\x12\n" +
+	"pullPolicy\x12@\n" +
+	"\x0eregistry_login\x18\n" +
+	" \x01(\v2\x19.tasklet.v1.RegistryLoginR\rregistryLogin\x12\x12\n" +
 	"\x04args\x18\x03 \x03(\tR\x04args\x12\x1f\n" +
 	"\vworking_dir\x18\x04 \x01(\tR\n" +
 	"workingDir\x12,\n" +
@@ -381,15 +641,43 @@ const file_tasklet_v1_container_proto_rawDesc = "" +
 	"\anetwork\x18\x06 \x01(\x0e2\x13.tasklet.v1.NetworkR\anetwork\x12<\n" +
 	"\rport_mappings\x18\a \x03(\v2\x17.tasklet.v1.PortMappingR\fportMappings\x12\x1a\n" +
 	"\bhostname\x18\b \x01(\tR\bhostname\x12'\n" +
-	"\x0fruntime_handler\x18\t \x01(\tR\x0eruntimeHandler\"i\n" +
+	"\x0fruntime_handler\x18\t \x01(\tR\x0eruntimeHandler\x12$\n" +
+	"\x0eread_only_root\x18\x14 \x01(\bR\freadOnlyRoot\x12'\n" +
+	"\x05tmpfs\x18\x15 \x03(\v2\x11.tasklet.v1.TmpfsR\x05tmpfs\x12\x1b\n" +
+	"\tshm_bytes\x18\x16 \x01(\x04R\bshmBytes\x12,\n" +
+	"\adevices\x18\x17 \x03(\v2\x12.tasklet.v1.DeviceR\adevices\x12\x12\n" +
+	"\x04init\x18\x18 \x01(\bR\x04init\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x19 \x01(\bR\n" +
+	"privileged\x122\n" +
+	"\x15ignore_framework_user\x18\x1a \x01(\bR\x13ignoreFrameworkUser\x121\n" +
+	"\x14ambient_capabilities\x18\x1b \x01(\bR\x13ambientCapabilities\"\xa4\x01\n" +
 	"\x06Volume\x12\x1b\n" +
 	"\thost_path\x18\x01 \x01(\tR\bhostPath\x12%\n" +
 	"\x0econtainer_path\x18\x02 \x01(\tR\rcontainerPath\x12\x1b\n" +
-	"\tread_only\x18\x03 \x01(\bR\breadOnly\"m\n" +
+	"\tread_only\x18\x03 \x01(\bR\breadOnly\x12\x16\n" +
+	"\x06create\x18\x04 \x01(\bR\x06create\x12!\n" +
+	"\fsandbox_path\x18\x05 \x01(\tR\vsandboxPath\"\xa0\x01\n" +
+	"\x05Tmpfs\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x02 \x01(\x04R\tsizeBytes\x12\x17\n" +
+	"\x04mode\x18\x03 \x01(\rH\x00R\x04mode\x88\x01\x01\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x05 \x01(\rR\x03gid\x12\x1e\n" +
+	"\n" +
+	"executable\x18\x06 \x01(\bR\n" +
+	"executableB\a\n" +
+	"\x05_mode\"d\n" +
+	"\x06Device\x12\x1b\n" +
+	"\thost_path\x18\x01 \x01(\tR\bhostPath\x12%\n" +
+	"\x0econtainer_path\x18\x02 \x01(\tR\rcontainerPath\x12\x16\n" +
+	"\x06access\x18\x03 \x01(\tR\x06access\"\x86\x01\n" +
 	"\vPortMapping\x12\x1b\n" +
 	"\thost_port\x18\x01 \x01(\rR\bhostPort\x12%\n" +
 	"\x0econtainer_port\x18\x02 \x01(\rR\rcontainerPort\x12\x1a\n" +
-	"\bprotocol\x18\x03 \x01(\tR\bprotocol*s\n" +
+	"\bprotocol\x18\x03 \x01(\tR\bprotocol\x12\x17\n" +
+	"\ahost_ip\x18\x04 \x01(\tR\x06hostIp*s\n" +
 	"\n" +
 	"PullPolicy\x12\x1b\n" +
 	"\x17PULL_POLICY_UNSPECIFIED\x10\x00\x12\x19\n" +
@@ -414,24 +702,30 @@ func file_tasklet_v1_container_proto_rawDescGZIP() []byte {
 }
 
 var file_tasklet_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tasklet_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tasklet_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_tasklet_v1_container_proto_goTypes = []any{
-	(PullPolicy)(0),     // 0: tasklet.v1.PullPolicy
-	(Network)(0),        // 1: tasklet.v1.Network
-	(*Container)(nil),   // 2: tasklet.v1.Container
-	(*Volume)(nil),      // 3: tasklet.v1.Volume
-	(*PortMapping)(nil), // 4: tasklet.v1.PortMapping
+	(PullPolicy)(0),       // 0: tasklet.v1.PullPolicy
+	(Network)(0),          // 1: tasklet.v1.Network
+	(*Container)(nil),     // 2: tasklet.v1.Container
+	(*Volume)(nil),        // 3: tasklet.v1.Volume
+	(*Tmpfs)(nil),         // 4: tasklet.v1.Tmpfs
+	(*Device)(nil),        // 5: tasklet.v1.Device
+	(*PortMapping)(nil),   // 6: tasklet.v1.PortMapping
+	(*RegistryLogin)(nil), // 7: tasklet.v1.RegistryLogin
 }
 var file_tasklet_v1_container_proto_depIdxs = []int32{
 	0, // 0: tasklet.v1.Container.pull_policy:type_name -> tasklet.v1.PullPolicy
-	3, // 1: tasklet.v1.Container.volumes:type_name -> tasklet.v1.Volume
-	1, // 2: tasklet.v1.Container.network:type_name -> tasklet.v1.Network
-	4, // 3: tasklet.v1.Container.port_mappings:type_name -> tasklet.v1.PortMapping
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	7, // 1: tasklet.v1.Container.registry_login:type_name -> tasklet.v1.RegistryLogin
+	3, // 2: tasklet.v1.Container.volumes:type_name -> tasklet.v1.Volume
+	1, // 3: tasklet.v1.Container.network:type_name -> tasklet.v1.Network
+	6, // 4: tasklet.v1.Container.port_mappings:type_name -> tasklet.v1.PortMapping
+	4, // 5: tasklet.v1.Container.tmpfs:type_name -> tasklet.v1.Tmpfs
+	5, // 6: tasklet.v1.Container.devices:type_name -> tasklet.v1.Device
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_tasklet_v1_container_proto_init() }
@@ -439,13 +733,15 @@ func file_tasklet_v1_container_proto_init() {
 	if File_tasklet_v1_container_proto != nil {
 		return
 	}
+	file_tasklet_v1_image_proto_init()
+	file_tasklet_v1_container_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tasklet_v1_container_proto_rawDesc), len(file_tasklet_v1_container_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   3,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -309,11 +309,14 @@ func (x *ListImagesResponse) GetImages() []*Image {
 type PullImageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// For this pull alone. The registry's mirrors get them too.
+	// For this pull alone, and short for a login with only these two.
 	Username string `protobuf:"bytes,2,opt,name=username,proto3" json:"username,omitempty"`
 	Password string `protobuf:"bytes,3,opt,name=password,proto3" json:"password,omitempty"`
-	// If the node has an image of that name or ID, answer with it at once.
-	IfAbsent      bool `protobuf:"varint,4,opt,name=if_absent,json=ifAbsent,proto3" json:"if_absent,omitempty"`
+	// If the framework may use an image of that name or ID, answer with it at once.
+	IfAbsent bool           `protobuf:"varint,4,opt,name=if_absent,json=ifAbsent,proto3" json:"if_absent,omitempty"`
+	Login    *RegistryLogin `protobuf:"bytes,5,opt,name=login,proto3" json:"login,omitempty"`
+	// An image that only the login opens is private to this framework. Empty: "default".
+	FrameworkId   string `protobuf:"bytes,6,opt,name=framework_id,json=frameworkId,proto3" json:"framework_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -376,6 +379,180 @@ func (x *PullImageRequest) GetIfAbsent() bool {
 	return false
 }
 
+func (x *PullImageRequest) GetLogin() *RegistryLogin {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+func (x *PullImageRequest) GetFrameworkId() string {
+	if x != nil {
+		return x.FrameworkId
+	}
+	return ""
+}
+
+// Opens a private registry. It has a user and a password, or a token.
+type RegistryLogin struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Username string                 `protobuf:"bytes,1,opt,name=username,proto3" json:"username,omitempty"`
+	Password string                 `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	// A refresh token, for the registry's token service.
+	IdentityToken string `protobuf:"bytes,3,opt,name=identity_token,json=identityToken,proto3" json:"identity_token,omitempty"`
+	// A bearer token, for the registry itself.
+	RegistryToken string `protobuf:"bytes,4,opt,name=registry_token,json=registryToken,proto3" json:"registry_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegistryLogin) Reset() {
+	*x = RegistryLogin{}
+	mi := &file_tasklet_v1_image_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegistryLogin) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegistryLogin) ProtoMessage() {}
+
+func (x *RegistryLogin) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_image_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegistryLogin.ProtoReflect.Descriptor instead.
+func (*RegistryLogin) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *RegistryLogin) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *RegistryLogin) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *RegistryLogin) GetIdentityToken() string {
+	if x != nil {
+		return x.IdentityToken
+	}
+	return ""
+}
+
+func (x *RegistryLogin) GetRegistryToken() string {
+	if x != nil {
+		return x.RegistryToken
+	}
+	return ""
+}
+
+type CheckLoginRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// HOST[:PORT], as in an image's name.
+	Registry      string         `protobuf:"bytes,1,opt,name=registry,proto3" json:"registry,omitempty"`
+	Login         *RegistryLogin `protobuf:"bytes,2,opt,name=login,proto3" json:"login,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckLoginRequest) Reset() {
+	*x = CheckLoginRequest{}
+	mi := &file_tasklet_v1_image_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckLoginRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckLoginRequest) ProtoMessage() {}
+
+func (x *CheckLoginRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_image_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckLoginRequest.ProtoReflect.Descriptor instead.
+func (*CheckLoginRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *CheckLoginRequest) GetRegistry() string {
+	if x != nil {
+		return x.Registry
+	}
+	return ""
+}
+
+func (x *CheckLoginRequest) GetLogin() *RegistryLogin {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+type CheckLoginResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckLoginResponse) Reset() {
+	*x = CheckLoginResponse{}
+	mi := &file_tasklet_v1_image_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckLoginResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckLoginResponse) ProtoMessage() {}
+
+func (x *CheckLoginResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_image_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckLoginResponse.ProtoReflect.Descriptor instead.
+func (*CheckLoginResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{7}
+}
+
 type PullImageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -389,7 +566,7 @@ type PullImageResponse struct {
 
 func (x *PullImageResponse) Reset() {
 	*x = PullImageResponse{}
-	mi := &file_tasklet_v1_image_proto_msgTypes[5]
+	mi := &file_tasklet_v1_image_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +578,7 @@ func (x *PullImageResponse) String() string {
 func (*PullImageResponse) ProtoMessage() {}
 
 func (x *PullImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_image_proto_msgTypes[5]
+	mi := &file_tasklet_v1_image_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +591,7 @@ func (x *PullImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullImageResponse.ProtoReflect.Descriptor instead.
 func (*PullImageResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{5}
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PullImageResponse) GetEvent() isPullImageResponse_Event {
@@ -470,7 +647,7 @@ type ImportImagesRequest struct {
 
 func (x *ImportImagesRequest) Reset() {
 	*x = ImportImagesRequest{}
-	mi := &file_tasklet_v1_image_proto_msgTypes[6]
+	mi := &file_tasklet_v1_image_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -482,7 +659,7 @@ func (x *ImportImagesRequest) String() string {
 func (*ImportImagesRequest) ProtoMessage() {}
 
 func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_image_proto_msgTypes[6]
+	mi := &file_tasklet_v1_image_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -495,7 +672,7 @@ func (x *ImportImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesRequest.ProtoReflect.Descriptor instead.
 func (*ImportImagesRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{6}
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ImportImagesRequest) GetName() string {
@@ -525,7 +702,7 @@ type ImportImagesResponse struct {
 
 func (x *ImportImagesResponse) Reset() {
 	*x = ImportImagesResponse{}
-	mi := &file_tasklet_v1_image_proto_msgTypes[7]
+	mi := &file_tasklet_v1_image_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +714,7 @@ func (x *ImportImagesResponse) String() string {
 func (*ImportImagesResponse) ProtoMessage() {}
 
 func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_image_proto_msgTypes[7]
+	mi := &file_tasklet_v1_image_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +727,7 @@ func (x *ImportImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImagesResponse.ProtoReflect.Descriptor instead.
 func (*ImportImagesResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{7}
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ImportImagesResponse) GetEvent() isImportImagesResponse_Event {
@@ -604,7 +781,7 @@ type RemoveImageRequest struct {
 
 func (x *RemoveImageRequest) Reset() {
 	*x = RemoveImageRequest{}
-	mi := &file_tasklet_v1_image_proto_msgTypes[8]
+	mi := &file_tasklet_v1_image_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +793,7 @@ func (x *RemoveImageRequest) String() string {
 func (*RemoveImageRequest) ProtoMessage() {}
 
 func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_image_proto_msgTypes[8]
+	mi := &file_tasklet_v1_image_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +806,7 @@ func (x *RemoveImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageRequest.ProtoReflect.Descriptor instead.
 func (*RemoveImageRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{8}
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RemoveImageRequest) GetName() string {
@@ -649,7 +826,7 @@ type RemoveImageResponse struct {
 
 func (x *RemoveImageResponse) Reset() {
 	*x = RemoveImageResponse{}
-	mi := &file_tasklet_v1_image_proto_msgTypes[9]
+	mi := &file_tasklet_v1_image_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +838,7 @@ func (x *RemoveImageResponse) String() string {
 func (*RemoveImageResponse) ProtoMessage() {}
 
 func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_image_proto_msgTypes[9]
+	mi := &file_tasklet_v1_image_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +851,7 @@ func (x *RemoveImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveImageResponse.ProtoReflect.Descriptor instead.
 func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{9}
+	return file_tasklet_v1_image_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RemoveImageResponse) GetImage() *Image {
@@ -706,12 +883,23 @@ const file_tasklet_v1_image_proto_rawDesc = "" +
 	"totalBytes\"\x13\n" +
 	"\x11ListImagesRequest\"?\n" +
 	"\x12ListImagesResponse\x12)\n" +
-	"\x06images\x18\x01 \x03(\v2\x11.tasklet.v1.ImageR\x06images\"\x80\x01\n" +
+	"\x06images\x18\x01 \x03(\v2\x11.tasklet.v1.ImageR\x06images\"\xd4\x01\n" +
 	"\x10PullImageRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
 	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\x12\x1b\n" +
-	"\tif_absent\x18\x04 \x01(\bR\bifAbsent\"\x80\x01\n" +
+	"\tif_absent\x18\x04 \x01(\bR\bifAbsent\x12/\n" +
+	"\x05login\x18\x05 \x01(\v2\x19.tasklet.v1.RegistryLoginR\x05login\x12!\n" +
+	"\fframework_id\x18\x06 \x01(\tR\vframeworkId\"\xa4\x01\n" +
+	"\rRegistryLogin\x12\x1a\n" +
+	"\busername\x18\x01 \x01(\tR\busername\x12\x1f\n" +
+	"\bpassword\x18\x02 \x01(\tB\x03\x80\x01\x01R\bpassword\x12*\n" +
+	"\x0eidentity_token\x18\x03 \x01(\tB\x03\x80\x01\x01R\ridentityToken\x12*\n" +
+	"\x0eregistry_token\x18\x04 \x01(\tB\x03\x80\x01\x01R\rregistryToken\"`\n" +
+	"\x11CheckLoginRequest\x12\x1a\n" +
+	"\bregistry\x18\x01 \x01(\tR\bregistry\x12/\n" +
+	"\x05login\x18\x02 \x01(\v2\x19.tasklet.v1.RegistryLoginR\x05login\"\x14\n" +
+	"\x12CheckLoginResponse\"\x80\x01\n" +
 	"\x11PullImageResponse\x127\n" +
 	"\bprogress\x18\x01 \x01(\v2\x19.tasklet.v1.LayerProgressH\x00R\bprogress\x12)\n" +
 	"\x05image\x18\x02 \x01(\v2\x11.tasklet.v1.ImageH\x00R\x05imageB\a\n" +
@@ -733,13 +921,15 @@ const file_tasklet_v1_image_proto_rawDesc = "" +
 	"\x13LAYER_STAGE_WAITING\x10\x01\x12\x1b\n" +
 	"\x17LAYER_STAGE_DOWNLOADING\x10\x02\x12\x19\n" +
 	"\x15LAYER_STAGE_UNPACKING\x10\x03\x12\x14\n" +
-	"\x10LAYER_STAGE_DONE\x10\x042\xce\x02\n" +
+	"\x10LAYER_STAGE_DONE\x10\x042\x9b\x03\n" +
 	"\fImageService\x12K\n" +
 	"\n" +
 	"ListImages\x12\x1d.tasklet.v1.ListImagesRequest\x1a\x1e.tasklet.v1.ListImagesResponse\x12J\n" +
 	"\tPullImage\x12\x1c.tasklet.v1.PullImageRequest\x1a\x1d.tasklet.v1.PullImageResponse0\x01\x12U\n" +
 	"\fImportImages\x12\x1f.tasklet.v1.ImportImagesRequest\x1a .tasklet.v1.ImportImagesResponse(\x010\x01\x12N\n" +
-	"\vRemoveImage\x12\x1e.tasklet.v1.RemoveImageRequest\x1a\x1f.tasklet.v1.RemoveImageResponseB\"Z tasklet/api/tasklet/v1;taskletv1b\x06proto3"
+	"\vRemoveImage\x12\x1e.tasklet.v1.RemoveImageRequest\x1a\x1f.tasklet.v1.RemoveImageResponse\x12K\n" +
+	"\n" +
+	"CheckLogin\x12\x1d.tasklet.v1.CheckLoginRequest\x1a\x1e.tasklet.v1.CheckLoginResponseB\"Z tasklet/api/tasklet/v1;taskletv1b\x06proto3"
 
 var (
 	file_tasklet_v1_image_proto_rawDescOnce sync.Once
@@ -754,7 +944,7 @@ func file_tasklet_v1_image_proto_rawDescGZIP() []byte {
 }
 
 var file_tasklet_v1_image_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tasklet_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_tasklet_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_tasklet_v1_image_proto_goTypes = []any{
 	(LayerStage)(0),               // 0: tasklet.v1.LayerStage
 	(*Image)(nil),                 // 1: tasklet.v1.Image
@@ -762,35 +952,42 @@ var file_tasklet_v1_image_proto_goTypes = []any{
 	(*ListImagesRequest)(nil),     // 3: tasklet.v1.ListImagesRequest
 	(*ListImagesResponse)(nil),    // 4: tasklet.v1.ListImagesResponse
 	(*PullImageRequest)(nil),      // 5: tasklet.v1.PullImageRequest
-	(*PullImageResponse)(nil),     // 6: tasklet.v1.PullImageResponse
-	(*ImportImagesRequest)(nil),   // 7: tasklet.v1.ImportImagesRequest
-	(*ImportImagesResponse)(nil),  // 8: tasklet.v1.ImportImagesResponse
-	(*RemoveImageRequest)(nil),    // 9: tasklet.v1.RemoveImageRequest
-	(*RemoveImageResponse)(nil),   // 10: tasklet.v1.RemoveImageResponse
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*RegistryLogin)(nil),         // 6: tasklet.v1.RegistryLogin
+	(*CheckLoginRequest)(nil),     // 7: tasklet.v1.CheckLoginRequest
+	(*CheckLoginResponse)(nil),    // 8: tasklet.v1.CheckLoginResponse
+	(*PullImageResponse)(nil),     // 9: tasklet.v1.PullImageResponse
+	(*ImportImagesRequest)(nil),   // 10: tasklet.v1.ImportImagesRequest
+	(*ImportImagesResponse)(nil),  // 11: tasklet.v1.ImportImagesResponse
+	(*RemoveImageRequest)(nil),    // 12: tasklet.v1.RemoveImageRequest
+	(*RemoveImageResponse)(nil),   // 13: tasklet.v1.RemoveImageResponse
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_tasklet_v1_image_proto_depIdxs = []int32{
-	11, // 0: tasklet.v1.Image.create_time:type_name -> google.protobuf.Timestamp
+	14, // 0: tasklet.v1.Image.create_time:type_name -> google.protobuf.Timestamp
 	0,  // 1: tasklet.v1.LayerProgress.stage:type_name -> tasklet.v1.LayerStage
 	1,  // 2: tasklet.v1.ListImagesResponse.images:type_name -> tasklet.v1.Image
-	2,  // 3: tasklet.v1.PullImageResponse.progress:type_name -> tasklet.v1.LayerProgress
-	1,  // 4: tasklet.v1.PullImageResponse.image:type_name -> tasklet.v1.Image
-	2,  // 5: tasklet.v1.ImportImagesResponse.progress:type_name -> tasklet.v1.LayerProgress
-	1,  // 6: tasklet.v1.ImportImagesResponse.image:type_name -> tasklet.v1.Image
-	1,  // 7: tasklet.v1.RemoveImageResponse.image:type_name -> tasklet.v1.Image
-	3,  // 8: tasklet.v1.ImageService.ListImages:input_type -> tasklet.v1.ListImagesRequest
-	5,  // 9: tasklet.v1.ImageService.PullImage:input_type -> tasklet.v1.PullImageRequest
-	7,  // 10: tasklet.v1.ImageService.ImportImages:input_type -> tasklet.v1.ImportImagesRequest
-	9,  // 11: tasklet.v1.ImageService.RemoveImage:input_type -> tasklet.v1.RemoveImageRequest
-	4,  // 12: tasklet.v1.ImageService.ListImages:output_type -> tasklet.v1.ListImagesResponse
-	6,  // 13: tasklet.v1.ImageService.PullImage:output_type -> tasklet.v1.PullImageResponse
-	8,  // 14: tasklet.v1.ImageService.ImportImages:output_type -> tasklet.v1.ImportImagesResponse
-	10, // 15: tasklet.v1.ImageService.RemoveImage:output_type -> tasklet.v1.RemoveImageResponse
-	12, // [12:16] is the sub-list for method output_type
-	8,  // [8:12] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	6,  // 3: tasklet.v1.PullImageRequest.login:type_name -> tasklet.v1.RegistryLogin
+	6,  // 4: tasklet.v1.CheckLoginRequest.login:type_name -> tasklet.v1.RegistryLogin
+	2,  // 5: tasklet.v1.PullImageResponse.progress:type_name -> tasklet.v1.LayerProgress
+	1,  // 6: tasklet.v1.PullImageResponse.image:type_name -> tasklet.v1.Image
+	2,  // 7: tasklet.v1.ImportImagesResponse.progress:type_name -> tasklet.v1.LayerProgress
+	1,  // 8: tasklet.v1.ImportImagesResponse.image:type_name -> tasklet.v1.Image
+	1,  // 9: tasklet.v1.RemoveImageResponse.image:type_name -> tasklet.v1.Image
+	3,  // 10: tasklet.v1.ImageService.ListImages:input_type -> tasklet.v1.ListImagesRequest
+	5,  // 11: tasklet.v1.ImageService.PullImage:input_type -> tasklet.v1.PullImageRequest
+	10, // 12: tasklet.v1.ImageService.ImportImages:input_type -> tasklet.v1.ImportImagesRequest
+	12, // 13: tasklet.v1.ImageService.RemoveImage:input_type -> tasklet.v1.RemoveImageRequest
+	7,  // 14: tasklet.v1.ImageService.CheckLogin:input_type -> tasklet.v1.CheckLoginRequest
+	4,  // 15: tasklet.v1.ImageService.ListImages:output_type -> tasklet.v1.ListImagesResponse
+	9,  // 16: tasklet.v1.ImageService.PullImage:output_type -> tasklet.v1.PullImageResponse
+	11, // 17: tasklet.v1.ImageService.ImportImages:output_type -> tasklet.v1.ImportImagesResponse
+	13, // 18: tasklet.v1.ImageService.RemoveImage:output_type -> tasklet.v1.RemoveImageResponse
+	8,  // 19: tasklet.v1.ImageService.CheckLogin:output_type -> tasklet.v1.CheckLoginResponse
+	15, // [15:20] is the sub-list for method output_type
+	10, // [10:15] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_tasklet_v1_image_proto_init() }
@@ -798,11 +995,11 @@ func file_tasklet_v1_image_proto_init() {
 	if File_tasklet_v1_image_proto != nil {
 		return
 	}
-	file_tasklet_v1_image_proto_msgTypes[5].OneofWrappers = []any{
+	file_tasklet_v1_image_proto_msgTypes[8].OneofWrappers = []any{
 		(*PullImageResponse_Progress)(nil),
 		(*PullImageResponse_Image)(nil),
 	}
-	file_tasklet_v1_image_proto_msgTypes[7].OneofWrappers = []any{
+	file_tasklet_v1_image_proto_msgTypes[10].OneofWrappers = []any{
 		(*ImportImagesResponse_Progress)(nil),
 		(*ImportImagesResponse_Image)(nil),
 	}
@@ -812,7 +1009,7 @@ func file_tasklet_v1_image_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tasklet_v1_image_proto_rawDesc), len(file_tasklet_v1_image_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   10,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	ImageService_PullImage_FullMethodName    = "/tasklet.v1.ImageService/PullImage"
 	ImageService_ImportImages_FullMethodName = "/tasklet.v1.ImageService/ImportImages"
 	ImageService_RemoveImage_FullMethodName  = "/tasklet.v1.ImageService/RemoveImage"
+	ImageService_CheckLogin_FullMethodName   = "/tasklet.v1.ImageService/CheckLogin"
 )
 
 // ImageServiceClient is the client API for ImageService service.
@@ -40,6 +41,8 @@ type ImageServiceClient interface {
 	ImportImages(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ImportImagesRequest, ImportImagesResponse], error)
 	// Tasks that run on the image go on.
 	RemoveImage(ctx context.Context, in *RemoveImageRequest, opts ...grpc.CallOption) (*RemoveImageResponse, error)
+	// Asks a registry whether it accepts a login. The node stores nothing.
+	CheckLogin(ctx context.Context, in *CheckLoginRequest, opts ...grpc.CallOption) (*CheckLoginResponse, error)
 }
 
 type imageServiceClient struct {
@@ -102,6 +105,16 @@ func (c *imageServiceClient) RemoveImage(ctx context.Context, in *RemoveImageReq
 	return out, nil
 }
 
+func (c *imageServiceClient) CheckLogin(ctx context.Context, in *CheckLoginRequest, opts ...grpc.CallOption) (*CheckLoginResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckLoginResponse)
+	err := c.cc.Invoke(ctx, ImageService_CheckLogin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ImageServiceServer is the server API for ImageService service.
 // All implementations must embed UnimplementedImageServiceServer
 // for forward compatibility.
@@ -117,6 +130,8 @@ type ImageServiceServer interface {
 	ImportImages(grpc.BidiStreamingServer[ImportImagesRequest, ImportImagesResponse]) error
 	// Tasks that run on the image go on.
 	RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error)
+	// Asks a registry whether it accepts a login. The node stores nothing.
+	CheckLogin(context.Context, *CheckLoginRequest) (*CheckLoginResponse, error)
 	mustEmbedUnimplementedImageServiceServer()
 }
 
@@ -138,6 +153,9 @@ func (UnimplementedImageServiceServer) ImportImages(grpc.BidiStreamingServer[Imp
 }
 func (UnimplementedImageServiceServer) RemoveImage(context.Context, *RemoveImageRequest) (*RemoveImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveImage not implemented")
+}
+func (UnimplementedImageServiceServer) CheckLogin(context.Context, *CheckLoginRequest) (*CheckLoginResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckLogin not implemented")
 }
 func (UnimplementedImageServiceServer) mustEmbedUnimplementedImageServiceServer() {}
 func (UnimplementedImageServiceServer) testEmbeddedByValue()                      {}
@@ -214,6 +232,24 @@ func _ImageService_RemoveImage_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ImageService_CheckLogin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckLoginRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).CheckLogin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_CheckLogin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).CheckLogin(ctx, req.(*CheckLoginRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ImageService_ServiceDesc is the grpc.ServiceDesc for ImageService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -228,6 +264,10 @@ var ImageService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveImage",
 			Handler:    _ImageService_RemoveImage_Handler,
+		},
+		{
+			MethodName: "CheckLogin",
+			Handler:    _ImageService_CheckLogin_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

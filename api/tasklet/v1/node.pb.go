@@ -38,7 +38,8 @@ type Node struct {
 	Driver         string      `protobuf:"bytes,6,opt,name=driver,proto3" json:"driver,omitempty"`
 	LimitsEnforced bool        `protobuf:"varint,7,opt,name=limits_enforced,json=limitsEnforced,proto3" json:"limits_enforced,omitempty"`
 	Total          []*Resource `protobuf:"bytes,8,rep,name=total,proto3" json:"total,omitempty"`
-	// The requests of the tasks that have not ended.
+	// The requests of the tasks that have not ended, and those of the node's
+	// `ports` that a task or a pod publishes. All that is reserved counts as used.
 	Used       []*Resource  `protobuf:"bytes,9,rep,name=used,proto3" json:"used,omitempty"`
 	Free       []*Resource  `protobuf:"bytes,10,rep,name=free,proto3" json:"free,omitempty"`
 	Attributes []*Attribute `protobuf:"bytes,11,rep,name=attributes,proto3" json:"attributes,omitempty"`
@@ -46,7 +47,9 @@ type Node struct {
 	// Unset while the node takes tasks.
 	Drain *Drain `protobuf:"bytes,13,opt,name=drain,proto3" json:"drain,omitempty"`
 	// The daemon's flags as they are in force, by name.
-	Settings      map[string]string `protobuf:"bytes,14,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Settings map[string]string `protobuf:"bytes,14,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Unset if there are none.
+	Reservations  *Reservations `protobuf:"bytes,15,opt,name=reservations,proto3" json:"reservations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +182,13 @@ func (x *Node) GetSettings() map[string]string {
 	return nil
 }
 
+func (x *Node) GetReservations() *Reservations {
+	if x != nil {
+		return x.Reservations
+	}
+	return nil
+}
+
 type Drain struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	StartTime      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
@@ -254,7 +264,7 @@ var File_tasklet_v1_node_proto protoreflect.FileDescriptor
 const file_tasklet_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15tasklet/v1/node.proto\x12\n" +
-	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atasklet/v1/resources.proto\"\xae\x04\n" +
+	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ctasklet/v1/reservation.proto\x1a\x1atasklet/v1/resources.proto\"\xec\x04\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x1a\n" +
@@ -273,7 +283,8 @@ const file_tasklet_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"live_tasks\x18\f \x01(\rR\tliveTasks\x12'\n" +
 	"\x05drain\x18\r \x01(\v2\x11.tasklet.v1.DrainR\x05drain\x12:\n" +
-	"\bsettings\x18\x0e \x03(\v2\x1e.tasklet.v1.Node.SettingsEntryR\bsettings\x1a;\n" +
+	"\bsettings\x18\x0e \x03(\v2\x1e.tasklet.v1.Node.SettingsEntryR\bsettings\x12<\n" +
+	"\freservations\x18\x0f \x01(\v2\x18.tasklet.v1.ReservationsR\freservations\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x01\n" +
@@ -303,8 +314,9 @@ var file_tasklet_v1_node_proto_goTypes = []any{
 	nil,                           // 2: tasklet.v1.Node.SettingsEntry
 	(*Resource)(nil),              // 3: tasklet.v1.Resource
 	(*Attribute)(nil),             // 4: tasklet.v1.Attribute
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 6: google.protobuf.Duration
+	(*Reservations)(nil),          // 5: tasklet.v1.Reservations
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
 }
 var file_tasklet_v1_node_proto_depIdxs = []int32{
 	3, // 0: tasklet.v1.Node.total:type_name -> tasklet.v1.Resource
@@ -313,13 +325,14 @@ var file_tasklet_v1_node_proto_depIdxs = []int32{
 	4, // 3: tasklet.v1.Node.attributes:type_name -> tasklet.v1.Attribute
 	1, // 4: tasklet.v1.Node.drain:type_name -> tasklet.v1.Drain
 	2, // 5: tasklet.v1.Node.settings:type_name -> tasklet.v1.Node.SettingsEntry
-	5, // 6: tasklet.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
-	6, // 7: tasklet.v1.Drain.max_grace_period:type_name -> google.protobuf.Duration
-	8, // [8:8] is the sub-list for method output_type
-	8, // [8:8] is the sub-list for method input_type
-	8, // [8:8] is the sub-list for extension type_name
-	8, // [8:8] is the sub-list for extension extendee
-	0, // [0:8] is the sub-list for field type_name
+	5, // 6: tasklet.v1.Node.reservations:type_name -> tasklet.v1.Reservations
+	6, // 7: tasklet.v1.Drain.start_time:type_name -> google.protobuf.Timestamp
+	7, // 8: tasklet.v1.Drain.max_grace_period:type_name -> google.protobuf.Duration
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_tasklet_v1_node_proto_init() }
@@ -327,6 +340,7 @@ func file_tasklet_v1_node_proto_init() {
 	if File_tasklet_v1_node_proto != nil {
 		return
 	}
+	file_tasklet_v1_reservation_proto_init()
 	file_tasklet_v1_resources_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

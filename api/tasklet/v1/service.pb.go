@@ -23,6 +23,70 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type GapCause int32
+
+const (
+	GapCause_GAP_CAUSE_UNSPECIFIED GapCause = 0
+	// Rotation dropped it before it was read.
+	GapCause_GAP_CAUSE_ROTATED GapCause = 1
+	// The file was truncated, which is then read from its start.
+	GapCause_GAP_CAUSE_TRUNCATED GapCause = 2
+	// The file was removed or replaced.
+	GapCause_GAP_CAUSE_REMOVED GapCause = 3
+	// The node could not write some of the stream, here or earlier.
+	GapCause_GAP_CAUSE_DROPPED GapCause = 4
+	// A client attached again to a CRI container, whose output has no offsets to
+	// resume at. Only the client can know, so the node never sends this.
+	GapCause_GAP_CAUSE_DISCONNECTED GapCause = 5
+)
+
+// Enum value maps for GapCause.
+var (
+	GapCause_name = map[int32]string{
+		0: "GAP_CAUSE_UNSPECIFIED",
+		1: "GAP_CAUSE_ROTATED",
+		2: "GAP_CAUSE_TRUNCATED",
+		3: "GAP_CAUSE_REMOVED",
+		4: "GAP_CAUSE_DROPPED",
+		5: "GAP_CAUSE_DISCONNECTED",
+	}
+	GapCause_value = map[string]int32{
+		"GAP_CAUSE_UNSPECIFIED":  0,
+		"GAP_CAUSE_ROTATED":      1,
+		"GAP_CAUSE_TRUNCATED":    2,
+		"GAP_CAUSE_REMOVED":      3,
+		"GAP_CAUSE_DROPPED":      4,
+		"GAP_CAUSE_DISCONNECTED": 5,
+	}
+)
+
+func (x GapCause) Enum() *GapCause {
+	p := new(GapCause)
+	*p = x
+	return p
+}
+
+func (x GapCause) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (GapCause) Descriptor() protoreflect.EnumDescriptor {
+	return file_tasklet_v1_service_proto_enumTypes[0].Descriptor()
+}
+
+func (GapCause) Type() protoreflect.EnumType {
+	return &file_tasklet_v1_service_proto_enumTypes[0]
+}
+
+func (x GapCause) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use GapCause.Descriptor instead.
+func (GapCause) EnumDescriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{0}
+}
+
 type GetNodeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -635,7 +699,11 @@ type LaunchToken struct {
 	// 1 to 128 bytes, unique within the framework.
 	Value string `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
 	// At most 10 minutes ahead.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// The node's boot_id from before the first try. A reboot forgets all tokens,
+	// so one of another boot is refused with FAILED_PRECONDITION. If this is
+	// empty, a launch that is repeated across a reboot can run again.
+	BootId        string `protobuf:"bytes,3,opt,name=boot_id,json=bootId,proto3" json:"boot_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -684,6 +752,13 @@ func (x *LaunchToken) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *LaunchToken) GetBootId() string {
+	if x != nil {
+		return x.BootId
+	}
+	return ""
+}
+
 type LaunchTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty: "default".
@@ -692,7 +767,12 @@ type LaunchTaskRequest struct {
 	// Without one, a repeated call may run the task again.
 	Token *LaunchToken `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
 	// Return as soon as the task is accepted.
-	NoWait        bool `protobuf:"varint,4,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	NoWait bool `protobuf:"varint,4,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	// Accept the task even if there is no room for it now. It then waits as
+	// TASK_STAGING behind those that were queued before it, and the call returns.
+	Queue bool `protobuf:"varint,5,opt,name=queue,proto3" json:"queue,omitempty"`
+	// The custom executor that is to run the task. It is launched too, unless it is live.
+	Executor      *TaskSpec `protobuf:"bytes,6,opt,name=executor,proto3" json:"executor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -755,9 +835,25 @@ func (x *LaunchTaskRequest) GetNoWait() bool {
 	return false
 }
 
+func (x *LaunchTaskRequest) GetQueue() bool {
+	if x != nil {
+		return x.Queue
+	}
+	return false
+}
+
+func (x *LaunchTaskRequest) GetExecutor() *TaskSpec {
+	if x != nil {
+		return x.Executor
+	}
+	return nil
+}
+
 type LaunchTaskResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// Set if the request had one.
+	Executor      *Task `protobuf:"bytes,2,opt,name=executor,proto3" json:"executor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -799,13 +895,22 @@ func (x *LaunchTaskResponse) GetTask() *Task {
 	return nil
 }
 
+func (x *LaunchTaskResponse) GetExecutor() *Task {
+	if x != nil {
+		return x.Executor
+	}
+	return nil
+}
+
 type LaunchTaskGroupRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty: "default".
-	FrameworkId   string       `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId,proto3" json:"framework_id,omitempty"`
-	Group         *TaskGroup   `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
-	Token         *LaunchToken `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
-	NoWait        bool         `protobuf:"varint,4,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	FrameworkId string       `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId,proto3" json:"framework_id,omitempty"`
+	Group       *TaskGroup   `protobuf:"bytes,2,opt,name=group,proto3" json:"group,omitempty"`
+	Token       *LaunchToken `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	NoWait      bool         `protobuf:"varint,4,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	// The group waits until there is room for all of it.
+	Queue         bool `protobuf:"varint,5,opt,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,6 +969,13 @@ func (x *LaunchTaskGroupRequest) GetToken() *LaunchToken {
 func (x *LaunchTaskGroupRequest) GetNoWait() bool {
 	if x != nil {
 		return x.NoWait
+	}
+	return false
+}
+
+func (x *LaunchTaskGroupRequest) GetQueue() bool {
+	if x != nil {
+		return x.Queue
 	}
 	return false
 }
@@ -1011,6 +1123,237 @@ func (x *KillTaskResponse) GetTask() *Task {
 	return nil
 }
 
+type RestartTaskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// The task's `restarts`, as the caller last saw them. Once it has more, the
+	// call does nothing, and so it is safe to repeat.
+	Restarts      *uint32 `protobuf:"varint,2,opt,name=restarts,proto3,oneof" json:"restarts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartTaskRequest) Reset() {
+	*x = RestartTaskRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartTaskRequest) ProtoMessage() {}
+
+func (x *RestartTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartTaskRequest.ProtoReflect.Descriptor instead.
+func (*RestartTaskRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RestartTaskRequest) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *RestartTaskRequest) GetRestarts() uint32 {
+	if x != nil && x.Restarts != nil {
+		return *x.Restarts
+	}
+	return 0
+}
+
+type RestartTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartTaskResponse) Reset() {
+	*x = RestartTaskResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartTaskResponse) ProtoMessage() {}
+
+func (x *RestartTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartTaskResponse.ProtoReflect.Descriptor instead.
+func (*RestartTaskResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RestartTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+type ReplaceTaskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty: "default".
+	FrameworkId string    `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId,proto3" json:"framework_id,omitempty"`
+	Spec        *TaskSpec `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
+	// Only compare the specs, and see whether the node would take the new one.
+	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// If set, the task must be in a group that shares just this. Its `tasks` are ignored.
+	Group         *TaskGroup `protobuf:"bytes,4,opt,name=group,proto3" json:"group,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplaceTaskRequest) Reset() {
+	*x = ReplaceTaskRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplaceTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplaceTaskRequest) ProtoMessage() {}
+
+func (x *ReplaceTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplaceTaskRequest.ProtoReflect.Descriptor instead.
+func (*ReplaceTaskRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ReplaceTaskRequest) GetFrameworkId() string {
+	if x != nil {
+		return x.FrameworkId
+	}
+	return ""
+}
+
+func (x *ReplaceTaskRequest) GetSpec() *TaskSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *ReplaceTaskRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *ReplaceTaskRequest) GetGroup() *TaskGroup {
+	if x != nil {
+		return x.Group
+	}
+	return nil
+}
+
+type ReplaceTaskResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// False if the task had that spec already, the values of secrets included.
+	Changed bool `protobuf:"varint,2,opt,name=changed,proto3" json:"changed,omitempty"`
+	// What the task's `revision` is while it has that spec. Empty if a dry run finds a change.
+	Revision      string `protobuf:"bytes,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplaceTaskResponse) Reset() {
+	*x = ReplaceTaskResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplaceTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplaceTaskResponse) ProtoMessage() {}
+
+func (x *ReplaceTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplaceTaskResponse.ProtoReflect.Descriptor instead.
+func (*ReplaceTaskResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ReplaceTaskResponse) GetTask() *Task {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *ReplaceTaskResponse) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
+func (x *ReplaceTaskResponse) GetRevision() string {
+	if x != nil {
+		return x.Revision
+	}
+	return ""
+}
+
 type SignalTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Task  *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
@@ -1024,7 +1367,7 @@ type SignalTaskRequest struct {
 
 func (x *SignalTaskRequest) Reset() {
 	*x = SignalTaskRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[21]
+	mi := &file_tasklet_v1_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1036,7 +1379,7 @@ func (x *SignalTaskRequest) String() string {
 func (*SignalTaskRequest) ProtoMessage() {}
 
 func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[21]
+	mi := &file_tasklet_v1_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1049,7 +1392,7 @@ func (x *SignalTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalTaskRequest.ProtoReflect.Descriptor instead.
 func (*SignalTaskRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{21}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SignalTaskRequest) GetTask() *TaskRef {
@@ -1081,7 +1424,7 @@ type SignalTaskResponse struct {
 
 func (x *SignalTaskResponse) Reset() {
 	*x = SignalTaskResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[22]
+	mi := &file_tasklet_v1_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1093,7 +1436,7 @@ func (x *SignalTaskResponse) String() string {
 func (*SignalTaskResponse) ProtoMessage() {}
 
 func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[22]
+	mi := &file_tasklet_v1_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1106,7 +1449,7 @@ func (x *SignalTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalTaskResponse.ProtoReflect.Descriptor instead.
 func (*SignalTaskResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{22}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{26}
 }
 
 type UpdateTaskResourcesRequest struct {
@@ -1123,7 +1466,7 @@ type UpdateTaskResourcesRequest struct {
 
 func (x *UpdateTaskResourcesRequest) Reset() {
 	*x = UpdateTaskResourcesRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[23]
+	mi := &file_tasklet_v1_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1135,7 +1478,7 @@ func (x *UpdateTaskResourcesRequest) String() string {
 func (*UpdateTaskResourcesRequest) ProtoMessage() {}
 
 func (x *UpdateTaskResourcesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[23]
+	mi := &file_tasklet_v1_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1148,7 +1491,7 @@ func (x *UpdateTaskResourcesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTaskResourcesRequest.ProtoReflect.Descriptor instead.
 func (*UpdateTaskResourcesRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{23}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *UpdateTaskResourcesRequest) GetTask() *TaskRef {
@@ -1181,7 +1524,7 @@ type UpdateTaskResourcesResponse struct {
 
 func (x *UpdateTaskResourcesResponse) Reset() {
 	*x = UpdateTaskResourcesResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[24]
+	mi := &file_tasklet_v1_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1536,7 @@ func (x *UpdateTaskResourcesResponse) String() string {
 func (*UpdateTaskResourcesResponse) ProtoMessage() {}
 
 func (x *UpdateTaskResourcesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[24]
+	mi := &file_tasklet_v1_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1549,7 @@ func (x *UpdateTaskResourcesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTaskResourcesResponse.ProtoReflect.Descriptor instead.
 func (*UpdateTaskResourcesResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{24}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UpdateTaskResourcesResponse) GetTask() *Task {
@@ -1225,7 +1568,7 @@ type GetTaskRequest struct {
 
 func (x *GetTaskRequest) Reset() {
 	*x = GetTaskRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[25]
+	mi := &file_tasklet_v1_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1580,7 @@ func (x *GetTaskRequest) String() string {
 func (*GetTaskRequest) ProtoMessage() {}
 
 func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[25]
+	mi := &file_tasklet_v1_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1593,7 @@ func (x *GetTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{25}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetTaskRequest) GetTask() *TaskRef {
@@ -1269,7 +1612,7 @@ type GetTaskResponse struct {
 
 func (x *GetTaskResponse) Reset() {
 	*x = GetTaskResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[26]
+	mi := &file_tasklet_v1_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1624,7 @@ func (x *GetTaskResponse) String() string {
 func (*GetTaskResponse) ProtoMessage() {}
 
 func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[26]
+	mi := &file_tasklet_v1_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1637,7 @@ func (x *GetTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{26}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetTaskResponse) GetTask() *Task {
@@ -1319,7 +1662,7 @@ type ListTasksRequest struct {
 
 func (x *ListTasksRequest) Reset() {
 	*x = ListTasksRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[27]
+	mi := &file_tasklet_v1_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1331,7 +1674,7 @@ func (x *ListTasksRequest) String() string {
 func (*ListTasksRequest) ProtoMessage() {}
 
 func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[27]
+	mi := &file_tasklet_v1_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1344,7 +1687,7 @@ func (x *ListTasksRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksRequest.ProtoReflect.Descriptor instead.
 func (*ListTasksRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{27}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListTasksRequest) GetFrameworkId() string {
@@ -1387,7 +1730,7 @@ type ListTasksResponse struct {
 
 func (x *ListTasksResponse) Reset() {
 	*x = ListTasksResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[28]
+	mi := &file_tasklet_v1_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1742,7 @@ func (x *ListTasksResponse) String() string {
 func (*ListTasksResponse) ProtoMessage() {}
 
 func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[28]
+	mi := &file_tasklet_v1_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1755,7 @@ func (x *ListTasksResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTasksResponse.ProtoReflect.Descriptor instead.
 func (*ListTasksResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{28}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListTasksResponse) GetTasks() []*Task {
@@ -1438,7 +1781,7 @@ type WaitTaskRequest struct {
 
 func (x *WaitTaskRequest) Reset() {
 	*x = WaitTaskRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[29]
+	mi := &file_tasklet_v1_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1793,7 @@ func (x *WaitTaskRequest) String() string {
 func (*WaitTaskRequest) ProtoMessage() {}
 
 func (x *WaitTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[29]
+	mi := &file_tasklet_v1_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1806,7 @@ func (x *WaitTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitTaskRequest.ProtoReflect.Descriptor instead.
 func (*WaitTaskRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{29}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WaitTaskRequest) GetTask() *TaskRef {
@@ -1482,7 +1825,7 @@ type WaitTaskResponse struct {
 
 func (x *WaitTaskResponse) Reset() {
 	*x = WaitTaskResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[30]
+	mi := &file_tasklet_v1_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1494,7 +1837,7 @@ func (x *WaitTaskResponse) String() string {
 func (*WaitTaskResponse) ProtoMessage() {}
 
 func (x *WaitTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[30]
+	mi := &file_tasklet_v1_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1507,7 +1850,7 @@ func (x *WaitTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitTaskResponse.ProtoReflect.Descriptor instead.
 func (*WaitTaskResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{30}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WaitTaskResponse) GetTask() *Task {
@@ -1526,7 +1869,7 @@ type GetTaskStatsRequest struct {
 
 func (x *GetTaskStatsRequest) Reset() {
 	*x = GetTaskStatsRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[31]
+	mi := &file_tasklet_v1_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1881,7 @@ func (x *GetTaskStatsRequest) String() string {
 func (*GetTaskStatsRequest) ProtoMessage() {}
 
 func (x *GetTaskStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[31]
+	mi := &file_tasklet_v1_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1894,7 @@ func (x *GetTaskStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskStatsRequest.ProtoReflect.Descriptor instead.
 func (*GetTaskStatsRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{31}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetTaskStatsRequest) GetTask() *TaskRef {
@@ -1570,7 +1913,7 @@ type GetTaskStatsResponse struct {
 
 func (x *GetTaskStatsResponse) Reset() {
 	*x = GetTaskStatsResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[32]
+	mi := &file_tasklet_v1_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1582,7 +1925,7 @@ func (x *GetTaskStatsResponse) String() string {
 func (*GetTaskStatsResponse) ProtoMessage() {}
 
 func (x *GetTaskStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[32]
+	mi := &file_tasklet_v1_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1595,7 +1938,7 @@ func (x *GetTaskStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTaskStatsResponse.ProtoReflect.Descriptor instead.
 func (*GetTaskStatsResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{32}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetTaskStatsResponse) GetStats() *TaskStats {
@@ -1615,7 +1958,7 @@ type ListTaskStatsRequest struct {
 
 func (x *ListTaskStatsRequest) Reset() {
 	*x = ListTaskStatsRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[33]
+	mi := &file_tasklet_v1_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +1970,7 @@ func (x *ListTaskStatsRequest) String() string {
 func (*ListTaskStatsRequest) ProtoMessage() {}
 
 func (x *ListTaskStatsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[33]
+	mi := &file_tasklet_v1_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +1983,7 @@ func (x *ListTaskStatsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTaskStatsRequest.ProtoReflect.Descriptor instead.
 func (*ListTaskStatsRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{33}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListTaskStatsRequest) GetFrameworkId() string {
@@ -1660,7 +2003,7 @@ type ListTaskStatsResponse struct {
 
 func (x *ListTaskStatsResponse) Reset() {
 	*x = ListTaskStatsResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[34]
+	mi := &file_tasklet_v1_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1672,7 +2015,7 @@ func (x *ListTaskStatsResponse) String() string {
 func (*ListTaskStatsResponse) ProtoMessage() {}
 
 func (x *ListTaskStatsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[34]
+	mi := &file_tasklet_v1_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1685,7 +2028,7 @@ func (x *ListTaskStatsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTaskStatsResponse.ProtoReflect.Descriptor instead.
 func (*ListTaskStatsResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{34}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListTaskStatsResponse) GetEntries() []*ListTaskStatsResponse_Entry {
@@ -1705,16 +2048,22 @@ type ReadLogsRequest struct {
 	StderrOffset uint64 `protobuf:"varint,4,opt,name=stderr_offset,json=stderrOffset,proto3" json:"stderr_offset,omitempty"`
 	// Begin no earlier than this many lines from the end of each stream.
 	TailLines *uint32 `protobuf:"varint,5,opt,name=tail_lines,json=tailLines,proto3,oneof" json:"tail_lines,omitempty"`
-	// Skip what is known to be older. The node notes the files' sizes about once
-	// a second, while it is up, so some older output may come too.
-	SinceTime     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since_time,json=sinceTime,proto3" json:"since_time,omitempty"`
+	// Skip what is older. On Windows, and for a task that version 1 started, the
+	// node knows only the files' sizes about once a second, so some older output
+	// may come too.
+	SinceTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since_time,json=sinceTime,proto3" json:"since_time,omitempty"`
+	// Only the output of the one of the task's `attempts` that has this number.
+	// Zero: that of all attempts, the current one too.
+	Attempt uint32 `protobuf:"varint,7,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// Give each response a `time`. Output of two times is then never in one.
+	Timestamps    bool `protobuf:"varint,8,opt,name=timestamps,proto3" json:"timestamps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadLogsRequest) Reset() {
 	*x = ReadLogsRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[35]
+	mi := &file_tasklet_v1_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +2075,7 @@ func (x *ReadLogsRequest) String() string {
 func (*ReadLogsRequest) ProtoMessage() {}
 
 func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[35]
+	mi := &file_tasklet_v1_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +2088,7 @@ func (x *ReadLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsRequest.ProtoReflect.Descriptor instead.
 func (*ReadLogsRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{35}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ReadLogsRequest) GetTask() *TaskRef {
@@ -1784,19 +2133,40 @@ func (x *ReadLogsRequest) GetSinceTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ReadLogsRequest) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *ReadLogsRequest) GetTimestamps() bool {
+	if x != nil {
+		return x.Timestamps
+	}
+	return false
+}
+
+// The two streams come in the order in which they were written.
 type ReadLogsResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Stream OutputStream           `protobuf:"varint,1,opt,name=stream,proto3,enum=tasklet.v1.OutputStream" json:"stream,omitempty"`
-	// Where `data` begins in its stream. It jumps over what rotation has dropped.
-	Offset        uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// Where `data` begins in its stream or, with `gap`, where the stream goes on.
+	Offset uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data   []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// Set, with no `data`, to tell of output that this reader does not get.
+	Gap *Gap `protobuf:"bytes,4,opt,name=gap,proto3" json:"gap,omitempty"`
+	// When `data` was written, if `timestamps` was asked for. A CRI container's
+	// output always has it, and its offsets count from it. To go on after such a
+	// response, ask with that `since_time`.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReadLogsResponse) Reset() {
 	*x = ReadLogsResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[36]
+	mi := &file_tasklet_v1_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1808,7 +2178,7 @@ func (x *ReadLogsResponse) String() string {
 func (*ReadLogsResponse) ProtoMessage() {}
 
 func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[36]
+	mi := &file_tasklet_v1_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1821,7 +2191,7 @@ func (x *ReadLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadLogsResponse.ProtoReflect.Descriptor instead.
 func (*ReadLogsResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{36}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ReadLogsResponse) GetStream() OutputStream {
@@ -1845,6 +2215,73 @@ func (x *ReadLogsResponse) GetData() []byte {
 	return nil
 }
 
+func (x *ReadLogsResponse) GetGap() *Gap {
+	if x != nil {
+		return x.Gap
+	}
+	return nil
+}
+
+func (x *ReadLogsResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+type Gap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Cause GapCause               `protobuf:"varint,1,opt,name=cause,proto3,enum=tasklet.v1.GapCause" json:"cause,omitempty"`
+	// Zero if the amount is unknown.
+	Bytes         uint64 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gap) Reset() {
+	*x = Gap{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gap) ProtoMessage() {}
+
+func (x *Gap) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gap.ProtoReflect.Descriptor instead.
+func (*Gap) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *Gap) GetCause() GapCause {
+	if x != nil {
+		return x.Cause
+	}
+	return GapCause_GAP_CAUSE_UNSPECIFIED
+}
+
+func (x *Gap) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
 // The first has `start`, and the rest `input`.
 type ExecTaskRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1859,7 +2296,7 @@ type ExecTaskRequest struct {
 
 func (x *ExecTaskRequest) Reset() {
 	*x = ExecTaskRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[37]
+	mi := &file_tasklet_v1_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2308,7 @@ func (x *ExecTaskRequest) String() string {
 func (*ExecTaskRequest) ProtoMessage() {}
 
 func (x *ExecTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[37]
+	mi := &file_tasklet_v1_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2321,7 @@ func (x *ExecTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecTaskRequest.ProtoReflect.Descriptor instead.
 func (*ExecTaskRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{37}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExecTaskRequest) GetEvent() isExecTaskRequest_Event {
@@ -1943,7 +2380,7 @@ type ExecStart struct {
 
 func (x *ExecStart) Reset() {
 	*x = ExecStart{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[38]
+	mi := &file_tasklet_v1_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2392,7 @@ func (x *ExecStart) String() string {
 func (*ExecStart) ProtoMessage() {}
 
 func (x *ExecStart) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[38]
+	mi := &file_tasklet_v1_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2405,7 @@ func (x *ExecStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecStart.ProtoReflect.Descriptor instead.
 func (*ExecStart) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{38}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ExecStart) GetTask() *TaskRef {
@@ -2013,7 +2450,7 @@ type ExecTaskResponse struct {
 
 func (x *ExecTaskResponse) Reset() {
 	*x = ExecTaskResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[39]
+	mi := &file_tasklet_v1_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2025,7 +2462,7 @@ func (x *ExecTaskResponse) String() string {
 func (*ExecTaskResponse) ProtoMessage() {}
 
 func (x *ExecTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[39]
+	mi := &file_tasklet_v1_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2038,7 +2475,7 @@ func (x *ExecTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecTaskResponse.ProtoReflect.Descriptor instead.
 func (*ExecTaskResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{39}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ExecTaskResponse) GetEvent() isExecTaskResponse_Event {
@@ -2112,7 +2549,7 @@ type AttachTaskRequest struct {
 
 func (x *AttachTaskRequest) Reset() {
 	*x = AttachTaskRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[40]
+	mi := &file_tasklet_v1_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2561,7 @@ func (x *AttachTaskRequest) String() string {
 func (*AttachTaskRequest) ProtoMessage() {}
 
 func (x *AttachTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[40]
+	mi := &file_tasklet_v1_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2574,7 @@ func (x *AttachTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachTaskRequest.ProtoReflect.Descriptor instead.
 func (*AttachTaskRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{40}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *AttachTaskRequest) GetEvent() isAttachTaskRequest_Event {
@@ -2195,7 +2632,7 @@ type AttachStart struct {
 
 func (x *AttachStart) Reset() {
 	*x = AttachStart{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[41]
+	mi := &file_tasklet_v1_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2644,7 @@ func (x *AttachStart) String() string {
 func (*AttachStart) ProtoMessage() {}
 
 func (x *AttachStart) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[41]
+	mi := &file_tasklet_v1_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2657,7 @@ func (x *AttachStart) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachStart.ProtoReflect.Descriptor instead.
 func (*AttachStart) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{41}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *AttachStart) GetTask() *TaskRef {
@@ -2260,7 +2697,7 @@ type AttachTaskResponse struct {
 
 func (x *AttachTaskResponse) Reset() {
 	*x = AttachTaskResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[42]
+	mi := &file_tasklet_v1_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2709,7 @@ func (x *AttachTaskResponse) String() string {
 func (*AttachTaskResponse) ProtoMessage() {}
 
 func (x *AttachTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[42]
+	mi := &file_tasklet_v1_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2722,7 @@ func (x *AttachTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachTaskResponse.ProtoReflect.Descriptor instead.
 func (*AttachTaskResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{42}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *AttachTaskResponse) GetOutput() *ReadLogsResponse {
@@ -2295,17 +2732,915 @@ func (x *AttachTaskResponse) GetOutput() *ReadLogsResponse {
 	return nil
 }
 
+type CreateSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The client's choice: 1 to 255 bytes, never used before in the task.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*CreateSessionRequest_Exec
+	//	*CreateSessionRequest_Input
+	Kind isCreateSessionRequest_Kind `protobuf_oneof:"kind"`
+	// How long the session waits for its first join, and for the next after the
+	// daemon has gone. At most 10 minutes.
+	ResumeTimeout *durationpb.Duration `protobuf:"bytes,4,opt,name=resume_timeout,json=resumeTimeout,proto3" json:"resume_timeout,omitempty"`
+	// If set, an exec is killed when it has run for this long, whether or not the
+	// daemon is up. JoinSession then ends with DEADLINE_EXCEEDED.
+	Timeout       *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSessionRequest) Reset() {
+	*x = CreateSessionRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSessionRequest) ProtoMessage() {}
+
+func (x *CreateSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSessionRequest.ProtoReflect.Descriptor instead.
+func (*CreateSessionRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *CreateSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *CreateSessionRequest) GetKind() isCreateSessionRequest_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetExec() *ExecStart {
+	if x != nil {
+		if x, ok := x.Kind.(*CreateSessionRequest_Exec); ok {
+			return x.Exec
+		}
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetInput() *TaskRef {
+	if x != nil {
+		if x, ok := x.Kind.(*CreateSessionRequest_Input); ok {
+			return x.Input
+		}
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetResumeTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.ResumeTimeout
+	}
+	return nil
+}
+
+func (x *CreateSessionRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+type isCreateSessionRequest_Kind interface {
+	isCreateSessionRequest_Kind()
+}
+
+type CreateSessionRequest_Exec struct {
+	Exec *ExecStart `protobuf:"bytes,2,opt,name=exec,proto3,oneof"`
+}
+
+type CreateSessionRequest_Input struct {
+	// The session's input goes to this task, whose spec must have `stdin`.
+	// Closing it ends only the session; AttachTask closes the task's own.
+	Input *TaskRef `protobuf:"bytes,3,opt,name=input,proto3,oneof"`
+}
+
+func (*CreateSessionRequest_Exec) isCreateSessionRequest_Kind() {}
+
+func (*CreateSessionRequest_Input) isCreateSessionRequest_Kind() {}
+
+type CreateSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSessionResponse) Reset() {
+	*x = CreateSessionResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSessionResponse) ProtoMessage() {}
+
+func (x *CreateSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSessionResponse.ProtoReflect.Descriptor instead.
+func (*CreateSessionResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{49}
+}
+
+// The first has `start`, and no other does.
+type JoinSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*JoinSessionRequest_Start
+	//	*JoinSessionRequest_Input
+	//	*JoinSessionRequest_CloseInput
+	//	*JoinSessionRequest_Resize
+	//	*JoinSessionRequest_OutputAck
+	Event         isJoinSessionRequest_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinSessionRequest) Reset() {
+	*x = JoinSessionRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinSessionRequest) ProtoMessage() {}
+
+func (x *JoinSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinSessionRequest.ProtoReflect.Descriptor instead.
+func (*JoinSessionRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *JoinSessionRequest) GetEvent() isJoinSessionRequest_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *JoinSessionRequest) GetStart() *JoinStart {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionRequest_Start); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *JoinSessionRequest) GetInput() *SessionData {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionRequest_Input); ok {
+			return x.Input
+		}
+	}
+	return nil
+}
+
+func (x *JoinSessionRequest) GetCloseInput() bool {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionRequest_CloseInput); ok {
+			return x.CloseInput
+		}
+	}
+	return false
+}
+
+func (x *JoinSessionRequest) GetResize() *TerminalSize {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionRequest_Resize); ok {
+			return x.Resize
+		}
+	}
+	return nil
+}
+
+func (x *JoinSessionRequest) GetOutputAck() uint64 {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionRequest_OutputAck); ok {
+			return x.OutputAck
+		}
+	}
+	return 0
+}
+
+type isJoinSessionRequest_Event interface {
+	isJoinSessionRequest_Event()
+}
+
+type JoinSessionRequest_Start struct {
+	Start *JoinStart `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
+}
+
+type JoinSessionRequest_Input struct {
+	Input *SessionData `protobuf:"bytes,2,opt,name=input,proto3,oneof"`
+}
+
+type JoinSessionRequest_CloseInput struct {
+	// Ends the input, after what has been sent. Send it again after each join.
+	CloseInput bool `protobuf:"varint,3,opt,name=close_input,json=closeInput,proto3,oneof"`
+}
+
+type JoinSessionRequest_Resize struct {
+	Resize *TerminalSize `protobuf:"bytes,4,opt,name=resize,proto3,oneof"`
+}
+
+type JoinSessionRequest_OutputAck struct {
+	// The client has the output before this offset. The command has to wait while
+	// about 1 MiB is not acknowledged.
+	OutputAck uint64 `protobuf:"varint,5,opt,name=output_ack,json=outputAck,proto3,oneof"`
+}
+
+func (*JoinSessionRequest_Start) isJoinSessionRequest_Event() {}
+
+func (*JoinSessionRequest_Input) isJoinSessionRequest_Event() {}
+
+func (*JoinSessionRequest_CloseInput) isJoinSessionRequest_Event() {}
+
+func (*JoinSessionRequest_Resize) isJoinSessionRequest_Event() {}
+
+func (*JoinSessionRequest_OutputAck) isJoinSessionRequest_Event() {}
+
+type JoinStart struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Task      *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	SessionId string                 `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// How much output the client has had.
+	OutputOffset  uint64 `protobuf:"varint,3,opt,name=output_offset,json=outputOffset,proto3" json:"output_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinStart) Reset() {
+	*x = JoinStart{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinStart) ProtoMessage() {}
+
+func (x *JoinStart) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinStart.ProtoReflect.Descriptor instead.
+func (*JoinStart) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *JoinStart) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *JoinStart) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *JoinStart) GetOutputOffset() uint64 {
+	if x != nil {
+		return x.OutputOffset
+	}
+	return 0
+}
+
+// A piece of a session's input, or of its output. The offsets of output count
+// the bytes of stdout and stderr together.
+type SessionData struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Offset        uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionData) Reset() {
+	*x = SessionData{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionData) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionData) ProtoMessage() {}
+
+func (x *SessionData) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionData.ProtoReflect.Descriptor instead.
+func (*SessionData) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *SessionData) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *SessionData) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type JoinSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*JoinSessionResponse_Stdout
+	//	*JoinSessionResponse_Stderr
+	//	*JoinSessionResponse_InputAck
+	//	*JoinSessionResponse_ExitCode
+	Event         isJoinSessionResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinSessionResponse) Reset() {
+	*x = JoinSessionResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinSessionResponse) ProtoMessage() {}
+
+func (x *JoinSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinSessionResponse.ProtoReflect.Descriptor instead.
+func (*JoinSessionResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *JoinSessionResponse) GetEvent() isJoinSessionResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *JoinSessionResponse) GetStdout() *SessionData {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionResponse_Stdout); ok {
+			return x.Stdout
+		}
+	}
+	return nil
+}
+
+func (x *JoinSessionResponse) GetStderr() *SessionData {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionResponse_Stderr); ok {
+			return x.Stderr
+		}
+	}
+	return nil
+}
+
+func (x *JoinSessionResponse) GetInputAck() uint64 {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionResponse_InputAck); ok {
+			return x.InputAck
+		}
+	}
+	return 0
+}
+
+func (x *JoinSessionResponse) GetExitCode() uint32 {
+	if x != nil {
+		if x, ok := x.Event.(*JoinSessionResponse_ExitCode); ok {
+			return x.ExitCode
+		}
+	}
+	return 0
+}
+
+type isJoinSessionResponse_Event interface {
+	isJoinSessionResponse_Event()
+}
+
+type JoinSessionResponse_Stdout struct {
+	Stdout *SessionData `protobuf:"bytes,1,opt,name=stdout,proto3,oneof"`
+}
+
+type JoinSessionResponse_Stderr struct {
+	Stderr *SessionData `protobuf:"bytes,2,opt,name=stderr,proto3,oneof"`
+}
+
+type JoinSessionResponse_InputAck struct {
+	// The input before this offset is with the process. A client may be 1 MiB
+	// ahead of it. After each join it sends again from the last that it has had,
+	// and the node skips what it has already.
+	InputAck uint64 `protobuf:"varint,3,opt,name=input_ack,json=inputAck,proto3,oneof"`
+}
+
+type JoinSessionResponse_ExitCode struct {
+	// The last, as in ExecTask. Without a command it is 0, and comes when the
+	// input has been closed and delivered, or the task has ended.
+	ExitCode uint32 `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3,oneof"`
+}
+
+func (*JoinSessionResponse_Stdout) isJoinSessionResponse_Event() {}
+
+func (*JoinSessionResponse_Stderr) isJoinSessionResponse_Event() {}
+
+func (*JoinSessionResponse_InputAck) isJoinSessionResponse_Event() {}
+
+func (*JoinSessionResponse_ExitCode) isJoinSessionResponse_Event() {}
+
+type EndSessionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Task          *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	SessionId     string                 `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessionRequest) Reset() {
+	*x = EndSessionRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessionRequest) ProtoMessage() {}
+
+func (x *EndSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessionRequest.ProtoReflect.Descriptor instead.
+func (*EndSessionRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *EndSessionRequest) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *EndSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type EndSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndSessionResponse) Reset() {
+	*x = EndSessionResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndSessionResponse) ProtoMessage() {}
+
+func (x *EndSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndSessionResponse.ProtoReflect.Descriptor instead.
+func (*EndSessionResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{55}
+}
+
+type CopyFromTaskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// Its last element is the name of the archive's first entry, which all others
+	// are beneath. For "dir/." that is ".".
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// If `path` is a symbolic link, copy what it points to.
+	FollowLink    bool `protobuf:"varint,3,opt,name=follow_link,json=followLink,proto3" json:"follow_link,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyFromTaskRequest) Reset() {
+	*x = CopyFromTaskRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyFromTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyFromTaskRequest) ProtoMessage() {}
+
+func (x *CopyFromTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyFromTaskRequest.ProtoReflect.Descriptor instead.
+func (*CopyFromTaskRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{56}
+}
+
+func (x *CopyFromTaskRequest) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *CopyFromTaskRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *CopyFromTaskRequest) GetFollowLink() bool {
+	if x != nil {
+		return x.FollowLink
+	}
+	return false
+}
+
+type CopyFromTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyFromTaskResponse) Reset() {
+	*x = CopyFromTaskResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyFromTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyFromTaskResponse) ProtoMessage() {}
+
+func (x *CopyFromTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyFromTaskResponse.ProtoReflect.Descriptor instead.
+func (*CopyFromTaskResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *CopyFromTaskResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+// The first has `start`, and the rest the archive.
+type CopyToTaskRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*CopyToTaskRequest_Start
+	//	*CopyToTaskRequest_Data
+	Event         isCopyToTaskRequest_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyToTaskRequest) Reset() {
+	*x = CopyToTaskRequest{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyToTaskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyToTaskRequest) ProtoMessage() {}
+
+func (x *CopyToTaskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyToTaskRequest.ProtoReflect.Descriptor instead.
+func (*CopyToTaskRequest) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *CopyToTaskRequest) GetEvent() isCopyToTaskRequest_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *CopyToTaskRequest) GetStart() *CopyToStart {
+	if x != nil {
+		if x, ok := x.Event.(*CopyToTaskRequest_Start); ok {
+			return x.Start
+		}
+	}
+	return nil
+}
+
+func (x *CopyToTaskRequest) GetData() []byte {
+	if x != nil {
+		if x, ok := x.Event.(*CopyToTaskRequest_Data); ok {
+			return x.Data
+		}
+	}
+	return nil
+}
+
+type isCopyToTaskRequest_Event interface {
+	isCopyToTaskRequest_Event()
+}
+
+type CopyToTaskRequest_Start struct {
+	Start *CopyToStart `protobuf:"bytes,1,opt,name=start,proto3,oneof"`
+}
+
+type CopyToTaskRequest_Data struct {
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3,oneof"`
+}
+
+func (*CopyToTaskRequest_Start) isCopyToTaskRequest_Event() {}
+
+func (*CopyToTaskRequest_Data) isCopyToTaskRequest_Event() {}
+
+type CopyToStart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Task  *TaskRef               `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	// Without `name`, a directory to unpack the archive in.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// If set, the archive has one file or directory, as in CopyFromTask. If `path` is
+	// a directory, the copy gets this name in it; otherwise the copy becomes `path`.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyToStart) Reset() {
+	*x = CopyToStart{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyToStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyToStart) ProtoMessage() {}
+
+func (x *CopyToStart) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyToStart.ProtoReflect.Descriptor instead.
+func (*CopyToStart) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *CopyToStart) GetTask() *TaskRef {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+func (x *CopyToStart) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *CopyToStart) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type CopyToTaskResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CopyToTaskResponse) Reset() {
+	*x = CopyToTaskResponse{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CopyToTaskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CopyToTaskResponse) ProtoMessage() {}
+
+func (x *CopyToTaskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CopyToTaskResponse.ProtoReflect.Descriptor instead.
+func (*CopyToTaskResponse) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{60}
+}
+
 type SubscribeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Empty: "default", whose updates are sent once and need no acknowledgement.
-	FrameworkId   string `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId,proto3" json:"framework_id,omitempty"`
+	FrameworkId string `protobuf:"bytes,1,opt,name=framework_id,json=frameworkId,proto3" json:"framework_id,omitempty"`
+	// Only watch: get every update that is not acknowledged yet, and then each new
+	// one, once and without waiting for acknowledgements. A watcher is not one of
+	// the framework's subscribers, and has no effect on its failover timeout.
+	Watch         bool `protobuf:"varint,2,opt,name=watch,proto3" json:"watch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[43]
+	mi := &file_tasklet_v1_service_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +3652,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[43]
+	mi := &file_tasklet_v1_service_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +3665,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{43}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *SubscribeRequest) GetFrameworkId() string {
@@ -2340,6 +3675,13 @@ func (x *SubscribeRequest) GetFrameworkId() string {
 	return ""
 }
 
+func (x *SubscribeRequest) GetWatch() bool {
+	if x != nil {
+		return x.Watch
+	}
+	return false
+}
+
 type SubscribeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Skip a response whose event you do not know.
@@ -2347,6 +3689,7 @@ type SubscribeResponse struct {
 	// Types that are valid to be assigned to Event:
 	//
 	//	*SubscribeResponse_Update
+	//	*SubscribeResponse_Message
 	Event         isSubscribeResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2354,7 +3697,7 @@ type SubscribeResponse struct {
 
 func (x *SubscribeResponse) Reset() {
 	*x = SubscribeResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[44]
+	mi := &file_tasklet_v1_service_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2366,7 +3709,7 @@ func (x *SubscribeResponse) String() string {
 func (*SubscribeResponse) ProtoMessage() {}
 
 func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[44]
+	mi := &file_tasklet_v1_service_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2379,7 +3722,7 @@ func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{44}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *SubscribeResponse) GetEvent() isSubscribeResponse_Event {
@@ -2398,6 +3741,15 @@ func (x *SubscribeResponse) GetUpdate() *Update {
 	return nil
 }
 
+func (x *SubscribeResponse) GetMessage() *ExecutorMessage {
+	if x != nil {
+		if x, ok := x.Event.(*SubscribeResponse_Message); ok {
+			return x.Message
+		}
+	}
+	return nil
+}
+
 type isSubscribeResponse_Event interface {
 	isSubscribeResponse_Event()
 }
@@ -2406,7 +3758,67 @@ type SubscribeResponse_Update struct {
 	Update *Update `protobuf:"bytes,1,opt,name=update,proto3,oneof"`
 }
 
+type SubscribeResponse_Message struct {
+	Message *ExecutorMessage `protobuf:"bytes,2,opt,name=message,proto3,oneof"`
+}
+
 func (*SubscribeResponse_Update) isSubscribeResponse_Event() {}
+
+func (*SubscribeResponse_Message) isSubscribeResponse_Event() {}
+
+// What a custom executor has sent its scheduler. It comes at most once.
+type ExecutorMessage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The executor's ID as a task.
+	TaskId        string `protobuf:"bytes,1,opt,name=task_id,json=taskId,proto3" json:"task_id,omitempty"`
+	Data          []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecutorMessage) Reset() {
+	*x = ExecutorMessage{}
+	mi := &file_tasklet_v1_service_proto_msgTypes[63]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecutorMessage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecutorMessage) ProtoMessage() {}
+
+func (x *ExecutorMessage) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_service_proto_msgTypes[63]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecutorMessage.ProtoReflect.Descriptor instead.
+func (*ExecutorMessage) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{63}
+}
+
+func (x *ExecutorMessage) GetTaskId() string {
+	if x != nil {
+		return x.TaskId
+	}
+	return ""
+}
+
+func (x *ExecutorMessage) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
 
 type AcknowledgeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2419,7 +3831,7 @@ type AcknowledgeRequest struct {
 
 func (x *AcknowledgeRequest) Reset() {
 	*x = AcknowledgeRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[45]
+	mi := &file_tasklet_v1_service_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2431,7 +3843,7 @@ func (x *AcknowledgeRequest) String() string {
 func (*AcknowledgeRequest) ProtoMessage() {}
 
 func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[45]
+	mi := &file_tasklet_v1_service_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2444,7 +3856,7 @@ func (x *AcknowledgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeRequest.ProtoReflect.Descriptor instead.
 func (*AcknowledgeRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{45}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *AcknowledgeRequest) GetFrameworkId() string {
@@ -2476,7 +3888,7 @@ type AcknowledgeResponse struct {
 
 func (x *AcknowledgeResponse) Reset() {
 	*x = AcknowledgeResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[46]
+	mi := &file_tasklet_v1_service_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +3900,7 @@ func (x *AcknowledgeResponse) String() string {
 func (*AcknowledgeResponse) ProtoMessage() {}
 
 func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[46]
+	mi := &file_tasklet_v1_service_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +3913,7 @@ func (x *AcknowledgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcknowledgeResponse.ProtoReflect.Descriptor instead.
 func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{46}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{65}
 }
 
 type ReconcileRequest struct {
@@ -2516,7 +3928,7 @@ type ReconcileRequest struct {
 
 func (x *ReconcileRequest) Reset() {
 	*x = ReconcileRequest{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[47]
+	mi := &file_tasklet_v1_service_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2528,7 +3940,7 @@ func (x *ReconcileRequest) String() string {
 func (*ReconcileRequest) ProtoMessage() {}
 
 func (x *ReconcileRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[47]
+	mi := &file_tasklet_v1_service_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2541,7 +3953,7 @@ func (x *ReconcileRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconcileRequest.ProtoReflect.Descriptor instead.
 func (*ReconcileRequest) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{47}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ReconcileRequest) GetFrameworkId() string {
@@ -2567,7 +3979,7 @@ type ReconcileResponse struct {
 
 func (x *ReconcileResponse) Reset() {
 	*x = ReconcileResponse{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[48]
+	mi := &file_tasklet_v1_service_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +3991,7 @@ func (x *ReconcileResponse) String() string {
 func (*ReconcileResponse) ProtoMessage() {}
 
 func (x *ReconcileResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[48]
+	mi := &file_tasklet_v1_service_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +4004,7 @@ func (x *ReconcileResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReconcileResponse.ProtoReflect.Descriptor instead.
 func (*ReconcileResponse) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{48}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ReconcileResponse) GetUpdates() []*Update {
@@ -2612,7 +4024,7 @@ type ListTaskStatsResponse_Entry struct {
 
 func (x *ListTaskStatsResponse_Entry) Reset() {
 	*x = ListTaskStatsResponse_Entry{}
-	mi := &file_tasklet_v1_service_proto_msgTypes[49]
+	mi := &file_tasklet_v1_service_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2624,7 +4036,7 @@ func (x *ListTaskStatsResponse_Entry) String() string {
 func (*ListTaskStatsResponse_Entry) ProtoMessage() {}
 
 func (x *ListTaskStatsResponse_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_service_proto_msgTypes[49]
+	mi := &file_tasklet_v1_service_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2637,7 +4049,7 @@ func (x *ListTaskStatsResponse_Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTaskStatsResponse_Entry.ProtoReflect.Descriptor instead.
 func (*ListTaskStatsResponse_Entry) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{34, 0}
+	return file_tasklet_v1_service_proto_rawDescGZIP(), []int{38, 0}
 }
 
 func (x *ListTaskStatsResponse_Entry) GetTask() *TaskRef {
@@ -2687,23 +4099,28 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"frameworks\"=\n" +
 	"\x18TeardownFrameworkRequest\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\"\x1b\n" +
-	"\x19TeardownFrameworkResponse\"`\n" +
+	"\x19TeardownFrameworkResponse\"y\n" +
 	"\vLaunchToken\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\tR\x05value\x12;\n" +
 	"\vexpire_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\xa8\x01\n" +
+	"expireTime\x12\x17\n" +
+	"\aboot_id\x18\x03 \x01(\tR\x06bootId\"\xf0\x01\n" +
 	"\x11LaunchTaskRequest\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12(\n" +
 	"\x04spec\x18\x02 \x01(\v2\x14.tasklet.v1.TaskSpecR\x04spec\x12-\n" +
 	"\x05token\x18\x03 \x01(\v2\x17.tasklet.v1.LaunchTokenR\x05token\x12\x17\n" +
-	"\ano_wait\x18\x04 \x01(\bR\x06noWait\":\n" +
+	"\ano_wait\x18\x04 \x01(\bR\x06noWait\x12\x14\n" +
+	"\x05queue\x18\x05 \x01(\bR\x05queue\x120\n" +
+	"\bexecutor\x18\x06 \x01(\v2\x14.tasklet.v1.TaskSpecR\bexecutor\"h\n" +
 	"\x12LaunchTaskResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.tasklet.v1.TaskR\x04task\"\xb0\x01\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.tasklet.v1.TaskR\x04task\x12,\n" +
+	"\bexecutor\x18\x02 \x01(\v2\x10.tasklet.v1.TaskR\bexecutor\"\xc6\x01\n" +
 	"\x16LaunchTaskGroupRequest\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12+\n" +
 	"\x05group\x18\x02 \x01(\v2\x15.tasklet.v1.TaskGroupR\x05group\x12-\n" +
 	"\x05token\x18\x03 \x01(\v2\x17.tasklet.v1.LaunchTokenR\x05token\x12\x17\n" +
-	"\ano_wait\x18\x04 \x01(\bR\x06noWait\"A\n" +
+	"\ano_wait\x18\x04 \x01(\bR\x06noWait\x12\x14\n" +
+	"\x05queue\x18\x05 \x01(\bR\x05queue\"A\n" +
 	"\x17LaunchTaskGroupResponse\x12&\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x10.tasklet.v1.TaskR\x05tasks\"s\n" +
 	"\x0fKillTaskRequest\x12'\n" +
@@ -2711,7 +4128,22 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\vkill_policy\x18\x02 \x01(\v2\x16.tasklet.v1.KillPolicyR\n" +
 	"killPolicy\"8\n" +
 	"\x10KillTaskResponse\x12$\n" +
-	"\x04task\x18\x01 \x01(\v2\x10.tasklet.v1.TaskR\x04task\"f\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.tasklet.v1.TaskR\x04task\"k\n" +
+	"\x12RestartTaskRequest\x12'\n" +
+	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x1f\n" +
+	"\brestarts\x18\x02 \x01(\rH\x00R\brestarts\x88\x01\x01B\v\n" +
+	"\t_restarts\";\n" +
+	"\x13RestartTaskResponse\x12$\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.tasklet.v1.TaskR\x04task\"\xa7\x01\n" +
+	"\x12ReplaceTaskRequest\x12!\n" +
+	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12(\n" +
+	"\x04spec\x18\x02 \x01(\v2\x14.tasklet.v1.TaskSpecR\x04spec\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12+\n" +
+	"\x05group\x18\x04 \x01(\v2\x15.tasklet.v1.TaskGroupR\x05group\"q\n" +
+	"\x13ReplaceTaskResponse\x12$\n" +
+	"\x04task\x18\x01 \x01(\v2\x10.tasklet.v1.TaskR\x04task\x12\x18\n" +
+	"\achanged\x18\x02 \x01(\bR\achanged\x12\x1a\n" +
+	"\brevision\x18\x03 \x01(\tR\brevision\"f\n" +
 	"\x11SignalTaskRequest\x12'\n" +
 	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x16\n" +
 	"\x06signal\x18\x02 \x01(\tR\x06signal\x12\x10\n" +
@@ -2750,7 +4182,7 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\aentries\x18\x01 \x03(\v2'.tasklet.v1.ListTaskStatsResponse.EntryR\aentries\x1a]\n" +
 	"\x05Entry\x12'\n" +
 	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12+\n" +
-	"\x05stats\x18\x02 \x01(\v2\x15.tasklet.v1.TaskStatsR\x05stats\"\x8a\x02\n" +
+	"\x05stats\x18\x02 \x01(\v2\x15.tasklet.v1.TaskStatsR\x05stats\"\xc4\x02\n" +
 	"\x0fReadLogsRequest\x12'\n" +
 	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x16\n" +
 	"\x06follow\x18\x02 \x01(\bR\x06follow\x12#\n" +
@@ -2759,12 +4191,21 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"tail_lines\x18\x05 \x01(\rH\x00R\ttailLines\x88\x01\x01\x129\n" +
 	"\n" +
-	"since_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tsinceTimeB\r\n" +
-	"\v_tail_lines\"p\n" +
+	"since_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tsinceTime\x12\x18\n" +
+	"\aattempt\x18\a \x01(\rR\aattempt\x12\x1e\n" +
+	"\n" +
+	"timestamps\x18\b \x01(\bR\n" +
+	"timestampsB\r\n" +
+	"\v_tail_lines\"\xc3\x01\n" +
 	"\x10ReadLogsResponse\x120\n" +
 	"\x06stream\x18\x01 \x01(\x0e2\x18.tasklet.v1.OutputStreamR\x06stream\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"t\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\x12!\n" +
+	"\x03gap\x18\x04 \x01(\v2\x0f.tasklet.v1.GapR\x03gap\x12.\n" +
+	"\x04time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"G\n" +
+	"\x03Gap\x12*\n" +
+	"\x05cause\x18\x01 \x01(\x0e2\x14.tasklet.v1.GapCauseR\x05cause\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\"t\n" +
 	"\x0fExecTaskRequest\x12-\n" +
 	"\x05start\x18\x01 \x01(\v2\x15.tasklet.v1.ExecStartH\x00R\x05start\x12)\n" +
 	"\x05input\x18\x02 \x01(\v2\x11.tasklet.v1.InputH\x00R\x05inputB\a\n" +
@@ -2791,12 +4232,70 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\x0e_stdout_offsetB\x10\n" +
 	"\x0e_stderr_offset\"J\n" +
 	"\x12AttachTaskResponse\x124\n" +
-	"\x06output\x18\x01 \x01(\v2\x1c.tasklet.v1.ReadLogsResponseR\x06output\"5\n" +
+	"\x06output\x18\x01 \x01(\v2\x1c.tasklet.v1.ReadLogsResponseR\x06output\"\x8e\x02\n" +
+	"\x14CreateSessionRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12+\n" +
+	"\x04exec\x18\x02 \x01(\v2\x15.tasklet.v1.ExecStartH\x00R\x04exec\x12+\n" +
+	"\x05input\x18\x03 \x01(\v2\x13.tasklet.v1.TaskRefH\x00R\x05input\x12@\n" +
+	"\x0eresume_timeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\rresumeTimeout\x123\n" +
+	"\atimeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\atimeoutB\x06\n" +
+	"\x04kind\"\x17\n" +
+	"\x15CreateSessionResponse\"\xf5\x01\n" +
+	"\x12JoinSessionRequest\x12-\n" +
+	"\x05start\x18\x01 \x01(\v2\x15.tasklet.v1.JoinStartH\x00R\x05start\x12/\n" +
+	"\x05input\x18\x02 \x01(\v2\x17.tasklet.v1.SessionDataH\x00R\x05input\x12!\n" +
+	"\vclose_input\x18\x03 \x01(\bH\x00R\n" +
+	"closeInput\x122\n" +
+	"\x06resize\x18\x04 \x01(\v2\x18.tasklet.v1.TerminalSizeH\x00R\x06resize\x12\x1f\n" +
+	"\n" +
+	"output_ack\x18\x05 \x01(\x04H\x00R\toutputAckB\a\n" +
+	"\x05event\"x\n" +
+	"\tJoinStart\x12'\n" +
+	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\x12#\n" +
+	"\routput_offset\x18\x03 \x01(\x04R\foutputOffset\"9\n" +
+	"\vSessionData\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xc2\x01\n" +
+	"\x13JoinSessionResponse\x121\n" +
+	"\x06stdout\x18\x01 \x01(\v2\x17.tasklet.v1.SessionDataH\x00R\x06stdout\x121\n" +
+	"\x06stderr\x18\x02 \x01(\v2\x17.tasklet.v1.SessionDataH\x00R\x06stderr\x12\x1d\n" +
+	"\tinput_ack\x18\x03 \x01(\x04H\x00R\binputAck\x12\x1d\n" +
+	"\texit_code\x18\x04 \x01(\rH\x00R\bexitCodeB\a\n" +
+	"\x05event\"[\n" +
+	"\x11EndSessionRequest\x12'\n" +
+	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\"\x14\n" +
+	"\x12EndSessionResponse\"s\n" +
+	"\x13CopyFromTaskRequest\x12'\n" +
+	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1f\n" +
+	"\vfollow_link\x18\x03 \x01(\bR\n" +
+	"followLink\"*\n" +
+	"\x14CopyFromTaskResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"c\n" +
+	"\x11CopyToTaskRequest\x12/\n" +
+	"\x05start\x18\x01 \x01(\v2\x17.tasklet.v1.CopyToStartH\x00R\x05start\x12\x14\n" +
+	"\x04data\x18\x02 \x01(\fH\x00R\x04dataB\a\n" +
+	"\x05event\"^\n" +
+	"\vCopyToStart\x12'\n" +
+	"\x04task\x18\x01 \x01(\v2\x13.tasklet.v1.TaskRefR\x04task\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\x14\n" +
+	"\x12CopyToTaskResponse\"K\n" +
 	"\x10SubscribeRequest\x12!\n" +
-	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\"J\n" +
+	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x14\n" +
+	"\x05watch\x18\x02 \x01(\bR\x05watch\"\x83\x01\n" +
 	"\x11SubscribeResponse\x12,\n" +
-	"\x06update\x18\x01 \x01(\v2\x12.tasklet.v1.UpdateH\x00R\x06updateB\a\n" +
-	"\x05event\"d\n" +
+	"\x06update\x18\x01 \x01(\v2\x12.tasklet.v1.UpdateH\x00R\x06update\x127\n" +
+	"\amessage\x18\x02 \x01(\v2\x1b.tasklet.v1.ExecutorMessageH\x00R\amessageB\a\n" +
+	"\x05event\">\n" +
+	"\x0fExecutorMessage\x12\x17\n" +
+	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"d\n" +
 	"\x12AcknowledgeRequest\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x17\n" +
 	"\atask_id\x18\x02 \x01(\tR\x06taskId\x12\x12\n" +
@@ -2806,7 +4305,14 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x19\n" +
 	"\btask_ids\x18\x02 \x03(\tR\ataskIds\"A\n" +
 	"\x11ReconcileResponse\x12,\n" +
-	"\aupdates\x18\x01 \x03(\v2\x12.tasklet.v1.UpdateR\aupdates2\xdb\x0e\n" +
+	"\aupdates\x18\x01 \x03(\v2\x12.tasklet.v1.UpdateR\aupdates*\x9f\x01\n" +
+	"\bGapCause\x12\x19\n" +
+	"\x15GAP_CAUSE_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11GAP_CAUSE_ROTATED\x10\x01\x12\x17\n" +
+	"\x13GAP_CAUSE_TRUNCATED\x10\x02\x12\x15\n" +
+	"\x11GAP_CAUSE_REMOVED\x10\x03\x12\x15\n" +
+	"\x11GAP_CAUSE_DROPPED\x10\x04\x12\x1a\n" +
+	"\x16GAP_CAUSE_DISCONNECTED\x10\x052\x96\x13\n" +
 	"\vTaskService\x12B\n" +
 	"\aGetNode\x12\x1a.tasklet.v1.GetNodeRequest\x1a\x1b.tasklet.v1.GetNodeResponse\x12H\n" +
 	"\tDrainNode\x12\x1c.tasklet.v1.DrainNodeRequest\x1a\x1d.tasklet.v1.DrainNodeResponse\x12W\n" +
@@ -2818,7 +4324,9 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\n" +
 	"LaunchTask\x12\x1d.tasklet.v1.LaunchTaskRequest\x1a\x1e.tasklet.v1.LaunchTaskResponse\x12Z\n" +
 	"\x0fLaunchTaskGroup\x12\".tasklet.v1.LaunchTaskGroupRequest\x1a#.tasklet.v1.LaunchTaskGroupResponse\x12E\n" +
-	"\bKillTask\x12\x1b.tasklet.v1.KillTaskRequest\x1a\x1c.tasklet.v1.KillTaskResponse\x12K\n" +
+	"\bKillTask\x12\x1b.tasklet.v1.KillTaskRequest\x1a\x1c.tasklet.v1.KillTaskResponse\x12N\n" +
+	"\vRestartTask\x12\x1e.tasklet.v1.RestartTaskRequest\x1a\x1f.tasklet.v1.RestartTaskResponse\x12N\n" +
+	"\vReplaceTask\x12\x1e.tasklet.v1.ReplaceTaskRequest\x1a\x1f.tasklet.v1.ReplaceTaskResponse\x12K\n" +
 	"\n" +
 	"SignalTask\x12\x1d.tasklet.v1.SignalTaskRequest\x1a\x1e.tasklet.v1.SignalTaskResponse\x12f\n" +
 	"\x13UpdateTaskResources\x12&.tasklet.v1.UpdateTaskResourcesRequest\x1a'.tasklet.v1.UpdateTaskResourcesResponse\x12B\n" +
@@ -2830,7 +4338,14 @@ const file_tasklet_v1_service_proto_rawDesc = "" +
 	"\bReadLogs\x12\x1b.tasklet.v1.ReadLogsRequest\x1a\x1c.tasklet.v1.ReadLogsResponse0\x01\x12I\n" +
 	"\bExecTask\x12\x1b.tasklet.v1.ExecTaskRequest\x1a\x1c.tasklet.v1.ExecTaskResponse(\x010\x01\x12O\n" +
 	"\n" +
-	"AttachTask\x12\x1d.tasklet.v1.AttachTaskRequest\x1a\x1e.tasklet.v1.AttachTaskResponse(\x010\x01\x12J\n" +
+	"AttachTask\x12\x1d.tasklet.v1.AttachTaskRequest\x1a\x1e.tasklet.v1.AttachTaskResponse(\x010\x01\x12T\n" +
+	"\rCreateSession\x12 .tasklet.v1.CreateSessionRequest\x1a!.tasklet.v1.CreateSessionResponse\x12R\n" +
+	"\vJoinSession\x12\x1e.tasklet.v1.JoinSessionRequest\x1a\x1f.tasklet.v1.JoinSessionResponse(\x010\x01\x12K\n" +
+	"\n" +
+	"EndSession\x12\x1d.tasklet.v1.EndSessionRequest\x1a\x1e.tasklet.v1.EndSessionResponse\x12S\n" +
+	"\fCopyFromTask\x12\x1f.tasklet.v1.CopyFromTaskRequest\x1a .tasklet.v1.CopyFromTaskResponse0\x01\x12M\n" +
+	"\n" +
+	"CopyToTask\x12\x1d.tasklet.v1.CopyToTaskRequest\x1a\x1e.tasklet.v1.CopyToTaskResponse(\x01\x12J\n" +
 	"\tSubscribe\x12\x1c.tasklet.v1.SubscribeRequest\x1a\x1d.tasklet.v1.SubscribeResponse0\x01\x12N\n" +
 	"\vAcknowledge\x12\x1e.tasklet.v1.AcknowledgeRequest\x1a\x1f.tasklet.v1.AcknowledgeResponse\x12H\n" +
 	"\tReconcile\x12\x1c.tasklet.v1.ReconcileRequest\x1a\x1d.tasklet.v1.ReconcileResponseB\"Z tasklet/api/tasklet/v1;taskletv1b\x06proto3"
@@ -2847,177 +4362,237 @@ func file_tasklet_v1_service_proto_rawDescGZIP() []byte {
 	return file_tasklet_v1_service_proto_rawDescData
 }
 
-var file_tasklet_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_tasklet_v1_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_tasklet_v1_service_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
 var file_tasklet_v1_service_proto_goTypes = []any{
-	(*GetNodeRequest)(nil),              // 0: tasklet.v1.GetNodeRequest
-	(*GetNodeResponse)(nil),             // 1: tasklet.v1.GetNodeResponse
-	(*DrainNodeRequest)(nil),            // 2: tasklet.v1.DrainNodeRequest
-	(*DrainNodeResponse)(nil),           // 3: tasklet.v1.DrainNodeResponse
-	(*ReactivateNodeRequest)(nil),       // 4: tasklet.v1.ReactivateNodeRequest
-	(*ReactivateNodeResponse)(nil),      // 5: tasklet.v1.ReactivateNodeResponse
-	(*RegisterFrameworkRequest)(nil),    // 6: tasklet.v1.RegisterFrameworkRequest
-	(*RegisterFrameworkResponse)(nil),   // 7: tasklet.v1.RegisterFrameworkResponse
-	(*UpdateFrameworkRequest)(nil),      // 8: tasklet.v1.UpdateFrameworkRequest
-	(*UpdateFrameworkResponse)(nil),     // 9: tasklet.v1.UpdateFrameworkResponse
-	(*ListFrameworksRequest)(nil),       // 10: tasklet.v1.ListFrameworksRequest
-	(*ListFrameworksResponse)(nil),      // 11: tasklet.v1.ListFrameworksResponse
-	(*TeardownFrameworkRequest)(nil),    // 12: tasklet.v1.TeardownFrameworkRequest
-	(*TeardownFrameworkResponse)(nil),   // 13: tasklet.v1.TeardownFrameworkResponse
-	(*LaunchToken)(nil),                 // 14: tasklet.v1.LaunchToken
-	(*LaunchTaskRequest)(nil),           // 15: tasklet.v1.LaunchTaskRequest
-	(*LaunchTaskResponse)(nil),          // 16: tasklet.v1.LaunchTaskResponse
-	(*LaunchTaskGroupRequest)(nil),      // 17: tasklet.v1.LaunchTaskGroupRequest
-	(*LaunchTaskGroupResponse)(nil),     // 18: tasklet.v1.LaunchTaskGroupResponse
-	(*KillTaskRequest)(nil),             // 19: tasklet.v1.KillTaskRequest
-	(*KillTaskResponse)(nil),            // 20: tasklet.v1.KillTaskResponse
-	(*SignalTaskRequest)(nil),           // 21: tasklet.v1.SignalTaskRequest
-	(*SignalTaskResponse)(nil),          // 22: tasklet.v1.SignalTaskResponse
-	(*UpdateTaskResourcesRequest)(nil),  // 23: tasklet.v1.UpdateTaskResourcesRequest
-	(*UpdateTaskResourcesResponse)(nil), // 24: tasklet.v1.UpdateTaskResourcesResponse
-	(*GetTaskRequest)(nil),              // 25: tasklet.v1.GetTaskRequest
-	(*GetTaskResponse)(nil),             // 26: tasklet.v1.GetTaskResponse
-	(*ListTasksRequest)(nil),            // 27: tasklet.v1.ListTasksRequest
-	(*ListTasksResponse)(nil),           // 28: tasklet.v1.ListTasksResponse
-	(*WaitTaskRequest)(nil),             // 29: tasklet.v1.WaitTaskRequest
-	(*WaitTaskResponse)(nil),            // 30: tasklet.v1.WaitTaskResponse
-	(*GetTaskStatsRequest)(nil),         // 31: tasklet.v1.GetTaskStatsRequest
-	(*GetTaskStatsResponse)(nil),        // 32: tasklet.v1.GetTaskStatsResponse
-	(*ListTaskStatsRequest)(nil),        // 33: tasklet.v1.ListTaskStatsRequest
-	(*ListTaskStatsResponse)(nil),       // 34: tasklet.v1.ListTaskStatsResponse
-	(*ReadLogsRequest)(nil),             // 35: tasklet.v1.ReadLogsRequest
-	(*ReadLogsResponse)(nil),            // 36: tasklet.v1.ReadLogsResponse
-	(*ExecTaskRequest)(nil),             // 37: tasklet.v1.ExecTaskRequest
-	(*ExecStart)(nil),                   // 38: tasklet.v1.ExecStart
-	(*ExecTaskResponse)(nil),            // 39: tasklet.v1.ExecTaskResponse
-	(*AttachTaskRequest)(nil),           // 40: tasklet.v1.AttachTaskRequest
-	(*AttachStart)(nil),                 // 41: tasklet.v1.AttachStart
-	(*AttachTaskResponse)(nil),          // 42: tasklet.v1.AttachTaskResponse
-	(*SubscribeRequest)(nil),            // 43: tasklet.v1.SubscribeRequest
-	(*SubscribeResponse)(nil),           // 44: tasklet.v1.SubscribeResponse
-	(*AcknowledgeRequest)(nil),          // 45: tasklet.v1.AcknowledgeRequest
-	(*AcknowledgeResponse)(nil),         // 46: tasklet.v1.AcknowledgeResponse
-	(*ReconcileRequest)(nil),            // 47: tasklet.v1.ReconcileRequest
-	(*ReconcileResponse)(nil),           // 48: tasklet.v1.ReconcileResponse
-	(*ListTaskStatsResponse_Entry)(nil), // 49: tasklet.v1.ListTaskStatsResponse.Entry
-	(*Node)(nil),                        // 50: tasklet.v1.Node
-	(*durationpb.Duration)(nil),         // 51: google.protobuf.Duration
-	(*FrameworkSpec)(nil),               // 52: tasklet.v1.FrameworkSpec
-	(*Framework)(nil),                   // 53: tasklet.v1.Framework
-	(*timestamppb.Timestamp)(nil),       // 54: google.protobuf.Timestamp
-	(*TaskSpec)(nil),                    // 55: tasklet.v1.TaskSpec
-	(*Task)(nil),                        // 56: tasklet.v1.Task
-	(*TaskGroup)(nil),                   // 57: tasklet.v1.TaskGroup
-	(*TaskRef)(nil),                     // 58: tasklet.v1.TaskRef
-	(*KillPolicy)(nil),                  // 59: tasklet.v1.KillPolicy
-	(*Resource)(nil),                    // 60: tasklet.v1.Resource
-	(*Limits)(nil),                      // 61: tasklet.v1.Limits
-	(*TaskStats)(nil),                   // 62: tasklet.v1.TaskStats
-	(OutputStream)(0),                   // 63: tasklet.v1.OutputStream
-	(*Input)(nil),                       // 64: tasklet.v1.Input
-	(*Command)(nil),                     // 65: tasklet.v1.Command
-	(*TerminalSize)(nil),                // 66: tasklet.v1.TerminalSize
-	(*Update)(nil),                      // 67: tasklet.v1.Update
+	(GapCause)(0),                       // 0: tasklet.v1.GapCause
+	(*GetNodeRequest)(nil),              // 1: tasklet.v1.GetNodeRequest
+	(*GetNodeResponse)(nil),             // 2: tasklet.v1.GetNodeResponse
+	(*DrainNodeRequest)(nil),            // 3: tasklet.v1.DrainNodeRequest
+	(*DrainNodeResponse)(nil),           // 4: tasklet.v1.DrainNodeResponse
+	(*ReactivateNodeRequest)(nil),       // 5: tasklet.v1.ReactivateNodeRequest
+	(*ReactivateNodeResponse)(nil),      // 6: tasklet.v1.ReactivateNodeResponse
+	(*RegisterFrameworkRequest)(nil),    // 7: tasklet.v1.RegisterFrameworkRequest
+	(*RegisterFrameworkResponse)(nil),   // 8: tasklet.v1.RegisterFrameworkResponse
+	(*UpdateFrameworkRequest)(nil),      // 9: tasklet.v1.UpdateFrameworkRequest
+	(*UpdateFrameworkResponse)(nil),     // 10: tasklet.v1.UpdateFrameworkResponse
+	(*ListFrameworksRequest)(nil),       // 11: tasklet.v1.ListFrameworksRequest
+	(*ListFrameworksResponse)(nil),      // 12: tasklet.v1.ListFrameworksResponse
+	(*TeardownFrameworkRequest)(nil),    // 13: tasklet.v1.TeardownFrameworkRequest
+	(*TeardownFrameworkResponse)(nil),   // 14: tasklet.v1.TeardownFrameworkResponse
+	(*LaunchToken)(nil),                 // 15: tasklet.v1.LaunchToken
+	(*LaunchTaskRequest)(nil),           // 16: tasklet.v1.LaunchTaskRequest
+	(*LaunchTaskResponse)(nil),          // 17: tasklet.v1.LaunchTaskResponse
+	(*LaunchTaskGroupRequest)(nil),      // 18: tasklet.v1.LaunchTaskGroupRequest
+	(*LaunchTaskGroupResponse)(nil),     // 19: tasklet.v1.LaunchTaskGroupResponse
+	(*KillTaskRequest)(nil),             // 20: tasklet.v1.KillTaskRequest
+	(*KillTaskResponse)(nil),            // 21: tasklet.v1.KillTaskResponse
+	(*RestartTaskRequest)(nil),          // 22: tasklet.v1.RestartTaskRequest
+	(*RestartTaskResponse)(nil),         // 23: tasklet.v1.RestartTaskResponse
+	(*ReplaceTaskRequest)(nil),          // 24: tasklet.v1.ReplaceTaskRequest
+	(*ReplaceTaskResponse)(nil),         // 25: tasklet.v1.ReplaceTaskResponse
+	(*SignalTaskRequest)(nil),           // 26: tasklet.v1.SignalTaskRequest
+	(*SignalTaskResponse)(nil),          // 27: tasklet.v1.SignalTaskResponse
+	(*UpdateTaskResourcesRequest)(nil),  // 28: tasklet.v1.UpdateTaskResourcesRequest
+	(*UpdateTaskResourcesResponse)(nil), // 29: tasklet.v1.UpdateTaskResourcesResponse
+	(*GetTaskRequest)(nil),              // 30: tasklet.v1.GetTaskRequest
+	(*GetTaskResponse)(nil),             // 31: tasklet.v1.GetTaskResponse
+	(*ListTasksRequest)(nil),            // 32: tasklet.v1.ListTasksRequest
+	(*ListTasksResponse)(nil),           // 33: tasklet.v1.ListTasksResponse
+	(*WaitTaskRequest)(nil),             // 34: tasklet.v1.WaitTaskRequest
+	(*WaitTaskResponse)(nil),            // 35: tasklet.v1.WaitTaskResponse
+	(*GetTaskStatsRequest)(nil),         // 36: tasklet.v1.GetTaskStatsRequest
+	(*GetTaskStatsResponse)(nil),        // 37: tasklet.v1.GetTaskStatsResponse
+	(*ListTaskStatsRequest)(nil),        // 38: tasklet.v1.ListTaskStatsRequest
+	(*ListTaskStatsResponse)(nil),       // 39: tasklet.v1.ListTaskStatsResponse
+	(*ReadLogsRequest)(nil),             // 40: tasklet.v1.ReadLogsRequest
+	(*ReadLogsResponse)(nil),            // 41: tasklet.v1.ReadLogsResponse
+	(*Gap)(nil),                         // 42: tasklet.v1.Gap
+	(*ExecTaskRequest)(nil),             // 43: tasklet.v1.ExecTaskRequest
+	(*ExecStart)(nil),                   // 44: tasklet.v1.ExecStart
+	(*ExecTaskResponse)(nil),            // 45: tasklet.v1.ExecTaskResponse
+	(*AttachTaskRequest)(nil),           // 46: tasklet.v1.AttachTaskRequest
+	(*AttachStart)(nil),                 // 47: tasklet.v1.AttachStart
+	(*AttachTaskResponse)(nil),          // 48: tasklet.v1.AttachTaskResponse
+	(*CreateSessionRequest)(nil),        // 49: tasklet.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil),       // 50: tasklet.v1.CreateSessionResponse
+	(*JoinSessionRequest)(nil),          // 51: tasklet.v1.JoinSessionRequest
+	(*JoinStart)(nil),                   // 52: tasklet.v1.JoinStart
+	(*SessionData)(nil),                 // 53: tasklet.v1.SessionData
+	(*JoinSessionResponse)(nil),         // 54: tasklet.v1.JoinSessionResponse
+	(*EndSessionRequest)(nil),           // 55: tasklet.v1.EndSessionRequest
+	(*EndSessionResponse)(nil),          // 56: tasklet.v1.EndSessionResponse
+	(*CopyFromTaskRequest)(nil),         // 57: tasklet.v1.CopyFromTaskRequest
+	(*CopyFromTaskResponse)(nil),        // 58: tasklet.v1.CopyFromTaskResponse
+	(*CopyToTaskRequest)(nil),           // 59: tasklet.v1.CopyToTaskRequest
+	(*CopyToStart)(nil),                 // 60: tasklet.v1.CopyToStart
+	(*CopyToTaskResponse)(nil),          // 61: tasklet.v1.CopyToTaskResponse
+	(*SubscribeRequest)(nil),            // 62: tasklet.v1.SubscribeRequest
+	(*SubscribeResponse)(nil),           // 63: tasklet.v1.SubscribeResponse
+	(*ExecutorMessage)(nil),             // 64: tasklet.v1.ExecutorMessage
+	(*AcknowledgeRequest)(nil),          // 65: tasklet.v1.AcknowledgeRequest
+	(*AcknowledgeResponse)(nil),         // 66: tasklet.v1.AcknowledgeResponse
+	(*ReconcileRequest)(nil),            // 67: tasklet.v1.ReconcileRequest
+	(*ReconcileResponse)(nil),           // 68: tasklet.v1.ReconcileResponse
+	(*ListTaskStatsResponse_Entry)(nil), // 69: tasklet.v1.ListTaskStatsResponse.Entry
+	(*Node)(nil),                        // 70: tasklet.v1.Node
+	(*durationpb.Duration)(nil),         // 71: google.protobuf.Duration
+	(*FrameworkSpec)(nil),               // 72: tasklet.v1.FrameworkSpec
+	(*Framework)(nil),                   // 73: tasklet.v1.Framework
+	(*timestamppb.Timestamp)(nil),       // 74: google.protobuf.Timestamp
+	(*TaskSpec)(nil),                    // 75: tasklet.v1.TaskSpec
+	(*Task)(nil),                        // 76: tasklet.v1.Task
+	(*TaskGroup)(nil),                   // 77: tasklet.v1.TaskGroup
+	(*TaskRef)(nil),                     // 78: tasklet.v1.TaskRef
+	(*KillPolicy)(nil),                  // 79: tasklet.v1.KillPolicy
+	(*Resource)(nil),                    // 80: tasklet.v1.Resource
+	(*Limits)(nil),                      // 81: tasklet.v1.Limits
+	(*TaskStats)(nil),                   // 82: tasklet.v1.TaskStats
+	(OutputStream)(0),                   // 83: tasklet.v1.OutputStream
+	(*Input)(nil),                       // 84: tasklet.v1.Input
+	(*Command)(nil),                     // 85: tasklet.v1.Command
+	(*TerminalSize)(nil),                // 86: tasklet.v1.TerminalSize
+	(*Update)(nil),                      // 87: tasklet.v1.Update
 }
 var file_tasklet_v1_service_proto_depIdxs = []int32{
-	50, // 0: tasklet.v1.GetNodeResponse.node:type_name -> tasklet.v1.Node
-	51, // 1: tasklet.v1.DrainNodeRequest.max_grace_period:type_name -> google.protobuf.Duration
-	50, // 2: tasklet.v1.DrainNodeResponse.node:type_name -> tasklet.v1.Node
-	50, // 3: tasklet.v1.ReactivateNodeResponse.node:type_name -> tasklet.v1.Node
-	52, // 4: tasklet.v1.RegisterFrameworkRequest.spec:type_name -> tasklet.v1.FrameworkSpec
-	53, // 5: tasklet.v1.RegisterFrameworkResponse.framework:type_name -> tasklet.v1.Framework
-	52, // 6: tasklet.v1.UpdateFrameworkRequest.spec:type_name -> tasklet.v1.FrameworkSpec
-	53, // 7: tasklet.v1.UpdateFrameworkResponse.framework:type_name -> tasklet.v1.Framework
-	53, // 8: tasklet.v1.ListFrameworksResponse.frameworks:type_name -> tasklet.v1.Framework
-	54, // 9: tasklet.v1.LaunchToken.expire_time:type_name -> google.protobuf.Timestamp
-	55, // 10: tasklet.v1.LaunchTaskRequest.spec:type_name -> tasklet.v1.TaskSpec
-	14, // 11: tasklet.v1.LaunchTaskRequest.token:type_name -> tasklet.v1.LaunchToken
-	56, // 12: tasklet.v1.LaunchTaskResponse.task:type_name -> tasklet.v1.Task
-	57, // 13: tasklet.v1.LaunchTaskGroupRequest.group:type_name -> tasklet.v1.TaskGroup
-	14, // 14: tasklet.v1.LaunchTaskGroupRequest.token:type_name -> tasklet.v1.LaunchToken
-	56, // 15: tasklet.v1.LaunchTaskGroupResponse.tasks:type_name -> tasklet.v1.Task
-	58, // 16: tasklet.v1.KillTaskRequest.task:type_name -> tasklet.v1.TaskRef
-	59, // 17: tasklet.v1.KillTaskRequest.kill_policy:type_name -> tasklet.v1.KillPolicy
-	56, // 18: tasklet.v1.KillTaskResponse.task:type_name -> tasklet.v1.Task
-	58, // 19: tasklet.v1.SignalTaskRequest.task:type_name -> tasklet.v1.TaskRef
-	58, // 20: tasklet.v1.UpdateTaskResourcesRequest.task:type_name -> tasklet.v1.TaskRef
-	60, // 21: tasklet.v1.UpdateTaskResourcesRequest.resources:type_name -> tasklet.v1.Resource
-	61, // 22: tasklet.v1.UpdateTaskResourcesRequest.limits:type_name -> tasklet.v1.Limits
-	56, // 23: tasklet.v1.UpdateTaskResourcesResponse.task:type_name -> tasklet.v1.Task
-	58, // 24: tasklet.v1.GetTaskRequest.task:type_name -> tasklet.v1.TaskRef
-	56, // 25: tasklet.v1.GetTaskResponse.task:type_name -> tasklet.v1.Task
-	56, // 26: tasklet.v1.ListTasksResponse.tasks:type_name -> tasklet.v1.Task
-	58, // 27: tasklet.v1.WaitTaskRequest.task:type_name -> tasklet.v1.TaskRef
-	56, // 28: tasklet.v1.WaitTaskResponse.task:type_name -> tasklet.v1.Task
-	58, // 29: tasklet.v1.GetTaskStatsRequest.task:type_name -> tasklet.v1.TaskRef
-	62, // 30: tasklet.v1.GetTaskStatsResponse.stats:type_name -> tasklet.v1.TaskStats
-	49, // 31: tasklet.v1.ListTaskStatsResponse.entries:type_name -> tasklet.v1.ListTaskStatsResponse.Entry
-	58, // 32: tasklet.v1.ReadLogsRequest.task:type_name -> tasklet.v1.TaskRef
-	54, // 33: tasklet.v1.ReadLogsRequest.since_time:type_name -> google.protobuf.Timestamp
-	63, // 34: tasklet.v1.ReadLogsResponse.stream:type_name -> tasklet.v1.OutputStream
-	38, // 35: tasklet.v1.ExecTaskRequest.start:type_name -> tasklet.v1.ExecStart
-	64, // 36: tasklet.v1.ExecTaskRequest.input:type_name -> tasklet.v1.Input
-	58, // 37: tasklet.v1.ExecStart.task:type_name -> tasklet.v1.TaskRef
-	65, // 38: tasklet.v1.ExecStart.command:type_name -> tasklet.v1.Command
-	66, // 39: tasklet.v1.ExecStart.terminal:type_name -> tasklet.v1.TerminalSize
-	41, // 40: tasklet.v1.AttachTaskRequest.start:type_name -> tasklet.v1.AttachStart
-	64, // 41: tasklet.v1.AttachTaskRequest.input:type_name -> tasklet.v1.Input
-	58, // 42: tasklet.v1.AttachStart.task:type_name -> tasklet.v1.TaskRef
-	36, // 43: tasklet.v1.AttachTaskResponse.output:type_name -> tasklet.v1.ReadLogsResponse
-	67, // 44: tasklet.v1.SubscribeResponse.update:type_name -> tasklet.v1.Update
-	67, // 45: tasklet.v1.ReconcileResponse.updates:type_name -> tasklet.v1.Update
-	58, // 46: tasklet.v1.ListTaskStatsResponse.Entry.task:type_name -> tasklet.v1.TaskRef
-	62, // 47: tasklet.v1.ListTaskStatsResponse.Entry.stats:type_name -> tasklet.v1.TaskStats
-	0,  // 48: tasklet.v1.TaskService.GetNode:input_type -> tasklet.v1.GetNodeRequest
-	2,  // 49: tasklet.v1.TaskService.DrainNode:input_type -> tasklet.v1.DrainNodeRequest
-	4,  // 50: tasklet.v1.TaskService.ReactivateNode:input_type -> tasklet.v1.ReactivateNodeRequest
-	6,  // 51: tasklet.v1.TaskService.RegisterFramework:input_type -> tasklet.v1.RegisterFrameworkRequest
-	8,  // 52: tasklet.v1.TaskService.UpdateFramework:input_type -> tasklet.v1.UpdateFrameworkRequest
-	10, // 53: tasklet.v1.TaskService.ListFrameworks:input_type -> tasklet.v1.ListFrameworksRequest
-	12, // 54: tasklet.v1.TaskService.TeardownFramework:input_type -> tasklet.v1.TeardownFrameworkRequest
-	15, // 55: tasklet.v1.TaskService.LaunchTask:input_type -> tasklet.v1.LaunchTaskRequest
-	17, // 56: tasklet.v1.TaskService.LaunchTaskGroup:input_type -> tasklet.v1.LaunchTaskGroupRequest
-	19, // 57: tasklet.v1.TaskService.KillTask:input_type -> tasklet.v1.KillTaskRequest
-	21, // 58: tasklet.v1.TaskService.SignalTask:input_type -> tasklet.v1.SignalTaskRequest
-	23, // 59: tasklet.v1.TaskService.UpdateTaskResources:input_type -> tasklet.v1.UpdateTaskResourcesRequest
-	25, // 60: tasklet.v1.TaskService.GetTask:input_type -> tasklet.v1.GetTaskRequest
-	27, // 61: tasklet.v1.TaskService.ListTasks:input_type -> tasklet.v1.ListTasksRequest
-	29, // 62: tasklet.v1.TaskService.WaitTask:input_type -> tasklet.v1.WaitTaskRequest
-	31, // 63: tasklet.v1.TaskService.GetTaskStats:input_type -> tasklet.v1.GetTaskStatsRequest
-	33, // 64: tasklet.v1.TaskService.ListTaskStats:input_type -> tasklet.v1.ListTaskStatsRequest
-	35, // 65: tasklet.v1.TaskService.ReadLogs:input_type -> tasklet.v1.ReadLogsRequest
-	37, // 66: tasklet.v1.TaskService.ExecTask:input_type -> tasklet.v1.ExecTaskRequest
-	40, // 67: tasklet.v1.TaskService.AttachTask:input_type -> tasklet.v1.AttachTaskRequest
-	43, // 68: tasklet.v1.TaskService.Subscribe:input_type -> tasklet.v1.SubscribeRequest
-	45, // 69: tasklet.v1.TaskService.Acknowledge:input_type -> tasklet.v1.AcknowledgeRequest
-	47, // 70: tasklet.v1.TaskService.Reconcile:input_type -> tasklet.v1.ReconcileRequest
-	1,  // 71: tasklet.v1.TaskService.GetNode:output_type -> tasklet.v1.GetNodeResponse
-	3,  // 72: tasklet.v1.TaskService.DrainNode:output_type -> tasklet.v1.DrainNodeResponse
-	5,  // 73: tasklet.v1.TaskService.ReactivateNode:output_type -> tasklet.v1.ReactivateNodeResponse
-	7,  // 74: tasklet.v1.TaskService.RegisterFramework:output_type -> tasklet.v1.RegisterFrameworkResponse
-	9,  // 75: tasklet.v1.TaskService.UpdateFramework:output_type -> tasklet.v1.UpdateFrameworkResponse
-	11, // 76: tasklet.v1.TaskService.ListFrameworks:output_type -> tasklet.v1.ListFrameworksResponse
-	13, // 77: tasklet.v1.TaskService.TeardownFramework:output_type -> tasklet.v1.TeardownFrameworkResponse
-	16, // 78: tasklet.v1.TaskService.LaunchTask:output_type -> tasklet.v1.LaunchTaskResponse
-	18, // 79: tasklet.v1.TaskService.LaunchTaskGroup:output_type -> tasklet.v1.LaunchTaskGroupResponse
-	20, // 80: tasklet.v1.TaskService.KillTask:output_type -> tasklet.v1.KillTaskResponse
-	22, // 81: tasklet.v1.TaskService.SignalTask:output_type -> tasklet.v1.SignalTaskResponse
-	24, // 82: tasklet.v1.TaskService.UpdateTaskResources:output_type -> tasklet.v1.UpdateTaskResourcesResponse
-	26, // 83: tasklet.v1.TaskService.GetTask:output_type -> tasklet.v1.GetTaskResponse
-	28, // 84: tasklet.v1.TaskService.ListTasks:output_type -> tasklet.v1.ListTasksResponse
-	30, // 85: tasklet.v1.TaskService.WaitTask:output_type -> tasklet.v1.WaitTaskResponse
-	32, // 86: tasklet.v1.TaskService.GetTaskStats:output_type -> tasklet.v1.GetTaskStatsResponse
-	34, // 87: tasklet.v1.TaskService.ListTaskStats:output_type -> tasklet.v1.ListTaskStatsResponse
-	36, // 88: tasklet.v1.TaskService.ReadLogs:output_type -> tasklet.v1.ReadLogsResponse
-	39, // 89: tasklet.v1.TaskService.ExecTask:output_type -> tasklet.v1.ExecTaskResponse
-	42, // 90: tasklet.v1.TaskService.AttachTask:output_type -> tasklet.v1.AttachTaskResponse
-	44, // 91: tasklet.v1.TaskService.Subscribe:output_type -> tasklet.v1.SubscribeResponse
-	46, // 92: tasklet.v1.TaskService.Acknowledge:output_type -> tasklet.v1.AcknowledgeResponse
-	48, // 93: tasklet.v1.TaskService.Reconcile:output_type -> tasklet.v1.ReconcileResponse
-	71, // [71:94] is the sub-list for method output_type
-	48, // [48:71] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	70,  // 0: tasklet.v1.GetNodeResponse.node:type_name -> tasklet.v1.Node
+	71,  // 1: tasklet.v1.DrainNodeRequest.max_grace_period:type_name -> google.protobuf.Duration
+	70,  // 2: tasklet.v1.DrainNodeResponse.node:type_name -> tasklet.v1.Node
+	70,  // 3: tasklet.v1.ReactivateNodeResponse.node:type_name -> tasklet.v1.Node
+	72,  // 4: tasklet.v1.RegisterFrameworkRequest.spec:type_name -> tasklet.v1.FrameworkSpec
+	73,  // 5: tasklet.v1.RegisterFrameworkResponse.framework:type_name -> tasklet.v1.Framework
+	72,  // 6: tasklet.v1.UpdateFrameworkRequest.spec:type_name -> tasklet.v1.FrameworkSpec
+	73,  // 7: tasklet.v1.UpdateFrameworkResponse.framework:type_name -> tasklet.v1.Framework
+	73,  // 8: tasklet.v1.ListFrameworksResponse.frameworks:type_name -> tasklet.v1.Framework
+	74,  // 9: tasklet.v1.LaunchToken.expire_time:type_name -> google.protobuf.Timestamp
+	75,  // 10: tasklet.v1.LaunchTaskRequest.spec:type_name -> tasklet.v1.TaskSpec
+	15,  // 11: tasklet.v1.LaunchTaskRequest.token:type_name -> tasklet.v1.LaunchToken
+	75,  // 12: tasklet.v1.LaunchTaskRequest.executor:type_name -> tasklet.v1.TaskSpec
+	76,  // 13: tasklet.v1.LaunchTaskResponse.task:type_name -> tasklet.v1.Task
+	76,  // 14: tasklet.v1.LaunchTaskResponse.executor:type_name -> tasklet.v1.Task
+	77,  // 15: tasklet.v1.LaunchTaskGroupRequest.group:type_name -> tasklet.v1.TaskGroup
+	15,  // 16: tasklet.v1.LaunchTaskGroupRequest.token:type_name -> tasklet.v1.LaunchToken
+	76,  // 17: tasklet.v1.LaunchTaskGroupResponse.tasks:type_name -> tasklet.v1.Task
+	78,  // 18: tasklet.v1.KillTaskRequest.task:type_name -> tasklet.v1.TaskRef
+	79,  // 19: tasklet.v1.KillTaskRequest.kill_policy:type_name -> tasklet.v1.KillPolicy
+	76,  // 20: tasklet.v1.KillTaskResponse.task:type_name -> tasklet.v1.Task
+	78,  // 21: tasklet.v1.RestartTaskRequest.task:type_name -> tasklet.v1.TaskRef
+	76,  // 22: tasklet.v1.RestartTaskResponse.task:type_name -> tasklet.v1.Task
+	75,  // 23: tasklet.v1.ReplaceTaskRequest.spec:type_name -> tasklet.v1.TaskSpec
+	77,  // 24: tasklet.v1.ReplaceTaskRequest.group:type_name -> tasklet.v1.TaskGroup
+	76,  // 25: tasklet.v1.ReplaceTaskResponse.task:type_name -> tasklet.v1.Task
+	78,  // 26: tasklet.v1.SignalTaskRequest.task:type_name -> tasklet.v1.TaskRef
+	78,  // 27: tasklet.v1.UpdateTaskResourcesRequest.task:type_name -> tasklet.v1.TaskRef
+	80,  // 28: tasklet.v1.UpdateTaskResourcesRequest.resources:type_name -> tasklet.v1.Resource
+	81,  // 29: tasklet.v1.UpdateTaskResourcesRequest.limits:type_name -> tasklet.v1.Limits
+	76,  // 30: tasklet.v1.UpdateTaskResourcesResponse.task:type_name -> tasklet.v1.Task
+	78,  // 31: tasklet.v1.GetTaskRequest.task:type_name -> tasklet.v1.TaskRef
+	76,  // 32: tasklet.v1.GetTaskResponse.task:type_name -> tasklet.v1.Task
+	76,  // 33: tasklet.v1.ListTasksResponse.tasks:type_name -> tasklet.v1.Task
+	78,  // 34: tasklet.v1.WaitTaskRequest.task:type_name -> tasklet.v1.TaskRef
+	76,  // 35: tasklet.v1.WaitTaskResponse.task:type_name -> tasklet.v1.Task
+	78,  // 36: tasklet.v1.GetTaskStatsRequest.task:type_name -> tasklet.v1.TaskRef
+	82,  // 37: tasklet.v1.GetTaskStatsResponse.stats:type_name -> tasklet.v1.TaskStats
+	69,  // 38: tasklet.v1.ListTaskStatsResponse.entries:type_name -> tasklet.v1.ListTaskStatsResponse.Entry
+	78,  // 39: tasklet.v1.ReadLogsRequest.task:type_name -> tasklet.v1.TaskRef
+	74,  // 40: tasklet.v1.ReadLogsRequest.since_time:type_name -> google.protobuf.Timestamp
+	83,  // 41: tasklet.v1.ReadLogsResponse.stream:type_name -> tasklet.v1.OutputStream
+	42,  // 42: tasklet.v1.ReadLogsResponse.gap:type_name -> tasklet.v1.Gap
+	74,  // 43: tasklet.v1.ReadLogsResponse.time:type_name -> google.protobuf.Timestamp
+	0,   // 44: tasklet.v1.Gap.cause:type_name -> tasklet.v1.GapCause
+	44,  // 45: tasklet.v1.ExecTaskRequest.start:type_name -> tasklet.v1.ExecStart
+	84,  // 46: tasklet.v1.ExecTaskRequest.input:type_name -> tasklet.v1.Input
+	78,  // 47: tasklet.v1.ExecStart.task:type_name -> tasklet.v1.TaskRef
+	85,  // 48: tasklet.v1.ExecStart.command:type_name -> tasklet.v1.Command
+	86,  // 49: tasklet.v1.ExecStart.terminal:type_name -> tasklet.v1.TerminalSize
+	47,  // 50: tasklet.v1.AttachTaskRequest.start:type_name -> tasklet.v1.AttachStart
+	84,  // 51: tasklet.v1.AttachTaskRequest.input:type_name -> tasklet.v1.Input
+	78,  // 52: tasklet.v1.AttachStart.task:type_name -> tasklet.v1.TaskRef
+	41,  // 53: tasklet.v1.AttachTaskResponse.output:type_name -> tasklet.v1.ReadLogsResponse
+	44,  // 54: tasklet.v1.CreateSessionRequest.exec:type_name -> tasklet.v1.ExecStart
+	78,  // 55: tasklet.v1.CreateSessionRequest.input:type_name -> tasklet.v1.TaskRef
+	71,  // 56: tasklet.v1.CreateSessionRequest.resume_timeout:type_name -> google.protobuf.Duration
+	71,  // 57: tasklet.v1.CreateSessionRequest.timeout:type_name -> google.protobuf.Duration
+	52,  // 58: tasklet.v1.JoinSessionRequest.start:type_name -> tasklet.v1.JoinStart
+	53,  // 59: tasklet.v1.JoinSessionRequest.input:type_name -> tasklet.v1.SessionData
+	86,  // 60: tasklet.v1.JoinSessionRequest.resize:type_name -> tasklet.v1.TerminalSize
+	78,  // 61: tasklet.v1.JoinStart.task:type_name -> tasklet.v1.TaskRef
+	53,  // 62: tasklet.v1.JoinSessionResponse.stdout:type_name -> tasklet.v1.SessionData
+	53,  // 63: tasklet.v1.JoinSessionResponse.stderr:type_name -> tasklet.v1.SessionData
+	78,  // 64: tasklet.v1.EndSessionRequest.task:type_name -> tasklet.v1.TaskRef
+	78,  // 65: tasklet.v1.CopyFromTaskRequest.task:type_name -> tasklet.v1.TaskRef
+	60,  // 66: tasklet.v1.CopyToTaskRequest.start:type_name -> tasklet.v1.CopyToStart
+	78,  // 67: tasklet.v1.CopyToStart.task:type_name -> tasklet.v1.TaskRef
+	87,  // 68: tasklet.v1.SubscribeResponse.update:type_name -> tasklet.v1.Update
+	64,  // 69: tasklet.v1.SubscribeResponse.message:type_name -> tasklet.v1.ExecutorMessage
+	87,  // 70: tasklet.v1.ReconcileResponse.updates:type_name -> tasklet.v1.Update
+	78,  // 71: tasklet.v1.ListTaskStatsResponse.Entry.task:type_name -> tasklet.v1.TaskRef
+	82,  // 72: tasklet.v1.ListTaskStatsResponse.Entry.stats:type_name -> tasklet.v1.TaskStats
+	1,   // 73: tasklet.v1.TaskService.GetNode:input_type -> tasklet.v1.GetNodeRequest
+	3,   // 74: tasklet.v1.TaskService.DrainNode:input_type -> tasklet.v1.DrainNodeRequest
+	5,   // 75: tasklet.v1.TaskService.ReactivateNode:input_type -> tasklet.v1.ReactivateNodeRequest
+	7,   // 76: tasklet.v1.TaskService.RegisterFramework:input_type -> tasklet.v1.RegisterFrameworkRequest
+	9,   // 77: tasklet.v1.TaskService.UpdateFramework:input_type -> tasklet.v1.UpdateFrameworkRequest
+	11,  // 78: tasklet.v1.TaskService.ListFrameworks:input_type -> tasklet.v1.ListFrameworksRequest
+	13,  // 79: tasklet.v1.TaskService.TeardownFramework:input_type -> tasklet.v1.TeardownFrameworkRequest
+	16,  // 80: tasklet.v1.TaskService.LaunchTask:input_type -> tasklet.v1.LaunchTaskRequest
+	18,  // 81: tasklet.v1.TaskService.LaunchTaskGroup:input_type -> tasklet.v1.LaunchTaskGroupRequest
+	20,  // 82: tasklet.v1.TaskService.KillTask:input_type -> tasklet.v1.KillTaskRequest
+	22,  // 83: tasklet.v1.TaskService.RestartTask:input_type -> tasklet.v1.RestartTaskRequest
+	24,  // 84: tasklet.v1.TaskService.ReplaceTask:input_type -> tasklet.v1.ReplaceTaskRequest
+	26,  // 85: tasklet.v1.TaskService.SignalTask:input_type -> tasklet.v1.SignalTaskRequest
+	28,  // 86: tasklet.v1.TaskService.UpdateTaskResources:input_type -> tasklet.v1.UpdateTaskResourcesRequest
+	30,  // 87: tasklet.v1.TaskService.GetTask:input_type -> tasklet.v1.GetTaskRequest
+	32,  // 88: tasklet.v1.TaskService.ListTasks:input_type -> tasklet.v1.ListTasksRequest
+	34,  // 89: tasklet.v1.TaskService.WaitTask:input_type -> tasklet.v1.WaitTaskRequest
+	36,  // 90: tasklet.v1.TaskService.GetTaskStats:input_type -> tasklet.v1.GetTaskStatsRequest
+	38,  // 91: tasklet.v1.TaskService.ListTaskStats:input_type -> tasklet.v1.ListTaskStatsRequest
+	40,  // 92: tasklet.v1.TaskService.ReadLogs:input_type -> tasklet.v1.ReadLogsRequest
+	43,  // 93: tasklet.v1.TaskService.ExecTask:input_type -> tasklet.v1.ExecTaskRequest
+	46,  // 94: tasklet.v1.TaskService.AttachTask:input_type -> tasklet.v1.AttachTaskRequest
+	49,  // 95: tasklet.v1.TaskService.CreateSession:input_type -> tasklet.v1.CreateSessionRequest
+	51,  // 96: tasklet.v1.TaskService.JoinSession:input_type -> tasklet.v1.JoinSessionRequest
+	55,  // 97: tasklet.v1.TaskService.EndSession:input_type -> tasklet.v1.EndSessionRequest
+	57,  // 98: tasklet.v1.TaskService.CopyFromTask:input_type -> tasklet.v1.CopyFromTaskRequest
+	59,  // 99: tasklet.v1.TaskService.CopyToTask:input_type -> tasklet.v1.CopyToTaskRequest
+	62,  // 100: tasklet.v1.TaskService.Subscribe:input_type -> tasklet.v1.SubscribeRequest
+	65,  // 101: tasklet.v1.TaskService.Acknowledge:input_type -> tasklet.v1.AcknowledgeRequest
+	67,  // 102: tasklet.v1.TaskService.Reconcile:input_type -> tasklet.v1.ReconcileRequest
+	2,   // 103: tasklet.v1.TaskService.GetNode:output_type -> tasklet.v1.GetNodeResponse
+	4,   // 104: tasklet.v1.TaskService.DrainNode:output_type -> tasklet.v1.DrainNodeResponse
+	6,   // 105: tasklet.v1.TaskService.ReactivateNode:output_type -> tasklet.v1.ReactivateNodeResponse
+	8,   // 106: tasklet.v1.TaskService.RegisterFramework:output_type -> tasklet.v1.RegisterFrameworkResponse
+	10,  // 107: tasklet.v1.TaskService.UpdateFramework:output_type -> tasklet.v1.UpdateFrameworkResponse
+	12,  // 108: tasklet.v1.TaskService.ListFrameworks:output_type -> tasklet.v1.ListFrameworksResponse
+	14,  // 109: tasklet.v1.TaskService.TeardownFramework:output_type -> tasklet.v1.TeardownFrameworkResponse
+	17,  // 110: tasklet.v1.TaskService.LaunchTask:output_type -> tasklet.v1.LaunchTaskResponse
+	19,  // 111: tasklet.v1.TaskService.LaunchTaskGroup:output_type -> tasklet.v1.LaunchTaskGroupResponse
+	21,  // 112: tasklet.v1.TaskService.KillTask:output_type -> tasklet.v1.KillTaskResponse
+	23,  // 113: tasklet.v1.TaskService.RestartTask:output_type -> tasklet.v1.RestartTaskResponse
+	25,  // 114: tasklet.v1.TaskService.ReplaceTask:output_type -> tasklet.v1.ReplaceTaskResponse
+	27,  // 115: tasklet.v1.TaskService.SignalTask:output_type -> tasklet.v1.SignalTaskResponse
+	29,  // 116: tasklet.v1.TaskService.UpdateTaskResources:output_type -> tasklet.v1.UpdateTaskResourcesResponse
+	31,  // 117: tasklet.v1.TaskService.GetTask:output_type -> tasklet.v1.GetTaskResponse
+	33,  // 118: tasklet.v1.TaskService.ListTasks:output_type -> tasklet.v1.ListTasksResponse
+	35,  // 119: tasklet.v1.TaskService.WaitTask:output_type -> tasklet.v1.WaitTaskResponse
+	37,  // 120: tasklet.v1.TaskService.GetTaskStats:output_type -> tasklet.v1.GetTaskStatsResponse
+	39,  // 121: tasklet.v1.TaskService.ListTaskStats:output_type -> tasklet.v1.ListTaskStatsResponse
+	41,  // 122: tasklet.v1.TaskService.ReadLogs:output_type -> tasklet.v1.ReadLogsResponse
+	45,  // 123: tasklet.v1.TaskService.ExecTask:output_type -> tasklet.v1.ExecTaskResponse
+	48,  // 124: tasklet.v1.TaskService.AttachTask:output_type -> tasklet.v1.AttachTaskResponse
+	50,  // 125: tasklet.v1.TaskService.CreateSession:output_type -> tasklet.v1.CreateSessionResponse
+	54,  // 126: tasklet.v1.TaskService.JoinSession:output_type -> tasklet.v1.JoinSessionResponse
+	56,  // 127: tasklet.v1.TaskService.EndSession:output_type -> tasklet.v1.EndSessionResponse
+	58,  // 128: tasklet.v1.TaskService.CopyFromTask:output_type -> tasklet.v1.CopyFromTaskResponse
+	61,  // 129: tasklet.v1.TaskService.CopyToTask:output_type -> tasklet.v1.CopyToTaskResponse
+	63,  // 130: tasklet.v1.TaskService.Subscribe:output_type -> tasklet.v1.SubscribeResponse
+	66,  // 131: tasklet.v1.TaskService.Acknowledge:output_type -> tasklet.v1.AcknowledgeResponse
+	68,  // 132: tasklet.v1.TaskService.Reconcile:output_type -> tasklet.v1.ReconcileResponse
+	103, // [103:133] is the sub-list for method output_type
+	73,  // [73:103] is the sub-list for method input_type
+	73,  // [73:73] is the sub-list for extension type_name
+	73,  // [73:73] is the sub-list for extension extendee
+	0,   // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_tasklet_v1_service_proto_init() }
@@ -3031,36 +4606,60 @@ func file_tasklet_v1_service_proto_init() {
 	file_tasklet_v1_session_proto_init()
 	file_tasklet_v1_status_proto_init()
 	file_tasklet_v1_task_proto_init()
-	file_tasklet_v1_service_proto_msgTypes[35].OneofWrappers = []any{}
-	file_tasklet_v1_service_proto_msgTypes[37].OneofWrappers = []any{
+	file_tasklet_v1_service_proto_msgTypes[21].OneofWrappers = []any{}
+	file_tasklet_v1_service_proto_msgTypes[39].OneofWrappers = []any{}
+	file_tasklet_v1_service_proto_msgTypes[42].OneofWrappers = []any{
 		(*ExecTaskRequest_Start)(nil),
 		(*ExecTaskRequest_Input)(nil),
 	}
-	file_tasklet_v1_service_proto_msgTypes[39].OneofWrappers = []any{
+	file_tasklet_v1_service_proto_msgTypes[44].OneofWrappers = []any{
 		(*ExecTaskResponse_Stdout)(nil),
 		(*ExecTaskResponse_Stderr)(nil),
 		(*ExecTaskResponse_ExitCode)(nil),
 	}
-	file_tasklet_v1_service_proto_msgTypes[40].OneofWrappers = []any{
+	file_tasklet_v1_service_proto_msgTypes[45].OneofWrappers = []any{
 		(*AttachTaskRequest_Start)(nil),
 		(*AttachTaskRequest_Input)(nil),
 	}
-	file_tasklet_v1_service_proto_msgTypes[41].OneofWrappers = []any{}
-	file_tasklet_v1_service_proto_msgTypes[44].OneofWrappers = []any{
+	file_tasklet_v1_service_proto_msgTypes[46].OneofWrappers = []any{}
+	file_tasklet_v1_service_proto_msgTypes[48].OneofWrappers = []any{
+		(*CreateSessionRequest_Exec)(nil),
+		(*CreateSessionRequest_Input)(nil),
+	}
+	file_tasklet_v1_service_proto_msgTypes[50].OneofWrappers = []any{
+		(*JoinSessionRequest_Start)(nil),
+		(*JoinSessionRequest_Input)(nil),
+		(*JoinSessionRequest_CloseInput)(nil),
+		(*JoinSessionRequest_Resize)(nil),
+		(*JoinSessionRequest_OutputAck)(nil),
+	}
+	file_tasklet_v1_service_proto_msgTypes[53].OneofWrappers = []any{
+		(*JoinSessionResponse_Stdout)(nil),
+		(*JoinSessionResponse_Stderr)(nil),
+		(*JoinSessionResponse_InputAck)(nil),
+		(*JoinSessionResponse_ExitCode)(nil),
+	}
+	file_tasklet_v1_service_proto_msgTypes[58].OneofWrappers = []any{
+		(*CopyToTaskRequest_Start)(nil),
+		(*CopyToTaskRequest_Data)(nil),
+	}
+	file_tasklet_v1_service_proto_msgTypes[62].OneofWrappers = []any{
 		(*SubscribeResponse_Update)(nil),
+		(*SubscribeResponse_Message)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tasklet_v1_service_proto_rawDesc), len(file_tasklet_v1_service_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   50,
+			NumEnums:      1,
+			NumMessages:   69,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_tasklet_v1_service_proto_goTypes,
 		DependencyIndexes: file_tasklet_v1_service_proto_depIdxs,
+		EnumInfos:         file_tasklet_v1_service_proto_enumTypes,
 		MessageInfos:      file_tasklet_v1_service_proto_msgTypes,
 	}.Build()
 	File_tasklet_v1_service_proto = out.File

@@ -29,6 +29,8 @@ const (
 	TaskService_LaunchTask_FullMethodName          = "/tasklet.v1.TaskService/LaunchTask"
 	TaskService_LaunchTaskGroup_FullMethodName     = "/tasklet.v1.TaskService/LaunchTaskGroup"
 	TaskService_KillTask_FullMethodName            = "/tasklet.v1.TaskService/KillTask"
+	TaskService_RestartTask_FullMethodName         = "/tasklet.v1.TaskService/RestartTask"
+	TaskService_ReplaceTask_FullMethodName         = "/tasklet.v1.TaskService/ReplaceTask"
 	TaskService_SignalTask_FullMethodName          = "/tasklet.v1.TaskService/SignalTask"
 	TaskService_UpdateTaskResources_FullMethodName = "/tasklet.v1.TaskService/UpdateTaskResources"
 	TaskService_GetTask_FullMethodName             = "/tasklet.v1.TaskService/GetTask"
@@ -39,6 +41,11 @@ const (
 	TaskService_ReadLogs_FullMethodName            = "/tasklet.v1.TaskService/ReadLogs"
 	TaskService_ExecTask_FullMethodName            = "/tasklet.v1.TaskService/ExecTask"
 	TaskService_AttachTask_FullMethodName          = "/tasklet.v1.TaskService/AttachTask"
+	TaskService_CreateSession_FullMethodName       = "/tasklet.v1.TaskService/CreateSession"
+	TaskService_JoinSession_FullMethodName         = "/tasklet.v1.TaskService/JoinSession"
+	TaskService_EndSession_FullMethodName          = "/tasklet.v1.TaskService/EndSession"
+	TaskService_CopyFromTask_FullMethodName        = "/tasklet.v1.TaskService/CopyFromTask"
+	TaskService_CopyToTask_FullMethodName          = "/tasklet.v1.TaskService/CopyToTask"
 	TaskService_Subscribe_FullMethodName           = "/tasklet.v1.TaskService/Subscribe"
 	TaskService_Acknowledge_FullMethodName         = "/tasklet.v1.TaskService/Acknowledge"
 	TaskService_Reconcile_FullMethodName           = "/tasklet.v1.TaskService/Reconcile"
@@ -73,6 +80,14 @@ type TaskServiceClient interface {
 	LaunchTaskGroup(ctx context.Context, in *LaunchTaskGroupRequest, opts ...grpc.CallOption) (*LaunchTaskGroupResponse, error)
 	// Returns once the kill is on record. Killing an ended task changes nothing.
 	KillTask(ctx context.Context, in *KillTaskRequest, opts ...grpc.CallOption) (*KillTaskResponse, error)
+	// Stops a running task as a kill would, and starts another attempt, whatever
+	// its restart policy. For a task in its back-off it ends the pause. Returns
+	// once that is on record.
+	RestartTask(ctx context.Context, in *RestartTaskRequest, opts ...grpc.CallOption) (*RestartTaskResponse, error)
+	// RestartTask with another spec, unless the live task of that ID has it. The
+	// new spec is on trial until its health check passes or, without one, until it
+	// has run for 5 s. If it fails first, the node goes back to the old spec.
+	ReplaceTask(ctx context.Context, in *ReplaceTaskRequest, opts ...grpc.CallOption) (*ReplaceTaskResponse, error)
 	// A repeated call sends the signal again.
 	SignalTask(ctx context.Context, in *SignalTaskRequest, opts ...grpc.CallOption) (*SignalTaskResponse, error)
 	// Changes a running task's requests and limits, or else nothing.
@@ -86,13 +101,32 @@ type TaskServiceClient interface {
 	ListTaskStats(ctx context.Context, in *ListTaskStatsRequest, opts ...grpc.CallOption) (*ListTaskStatsResponse, error)
 	ReadLogs(ctx context.Context, in *ReadLogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadLogsResponse], error)
 	// Runs another process in a task's workload and namespaces, with its user,
-	// environment and working folder. It is killed when its caller leaves, and a
-	// repeated call runs it again. The end of the requests closes its input.
+	// environment and working directory. It is killed when its caller leaves or the
+	// daemon stops, and a repeated call runs it again. The end of the requests closes
+	// its input. CreateSession makes an exec that outlives the daemon.
 	ExecTask(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ExecTaskRequest, ExecTaskResponse], error)
 	// Follows a task's output until the task ends, and gives it input. The
 	// response headers are sent once it is attached. Leaving, or ending the
-	// requests, does nothing to the task.
+	// requests, does nothing to the task. Input that is on its way when the daemon
+	// stops is lost, which that of CreateSession is not.
 	AttachTask(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachTaskRequest, AttachTaskResponse], error)
+	// Makes an exec, or a stream of input to a task, that goes on through restarts
+	// and crashes of the daemon. Nothing runs until JoinSession, and until then the
+	// call is safe to repeat. A node that has no such sessions answers UNIMPLEMENTED.
+	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
+	// Connects to a session; the first call starts its command. After UNAVAILABLE,
+	// call again to go on. The session ends when its caller leaves, or ends the
+	// requests after the exit code. A command that still runs then is killed with
+	// all that it started.
+	JoinSession(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[JoinSessionRequest, JoinSessionResponse], error)
+	// Ends a session as its caller's leaving does, for a client that cannot be sure
+	// that the daemon has seen it leave. A session that is not there is no error.
+	EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionResponse, error)
+	// Sends a tar archive of a task's file or directory. In a running task with an
+	// image, a path is in the container. In any other, it must be in the sandbox.
+	CopyFromTask(ctx context.Context, in *CopyFromTaskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CopyFromTaskResponse], error)
+	// Unpacks a tar archive in a running task. What it makes is the task's user's.
+	CopyToTask(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[CopyToTaskRequest, CopyToTaskResponse], error)
 	// Sends each task's oldest unacknowledged update, again and again with
 	// growing pauses, and the next once that is acknowledged. The response
 	// headers are sent when the subscription is in place.
@@ -205,6 +239,26 @@ func (c *taskServiceClient) KillTask(ctx context.Context, in *KillTaskRequest, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(KillTaskResponse)
 	err := c.cc.Invoke(ctx, TaskService_KillTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) RestartTask(ctx context.Context, in *RestartTaskRequest, opts ...grpc.CallOption) (*RestartTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestartTaskResponse)
+	err := c.cc.Invoke(ctx, TaskService_RestartTask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) ReplaceTask(ctx context.Context, in *ReplaceTaskRequest, opts ...grpc.CallOption) (*ReplaceTaskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplaceTaskResponse)
+	err := c.cc.Invoke(ctx, TaskService_ReplaceTask_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -326,9 +380,74 @@ func (c *taskServiceClient) AttachTask(ctx context.Context, opts ...grpc.CallOpt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TaskService_AttachTaskClient = grpc.BidiStreamingClient[AttachTaskRequest, AttachTaskResponse]
 
+func (c *taskServiceClient) CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateSessionResponse)
+	err := c.cc.Invoke(ctx, TaskService_CreateSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) JoinSession(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[JoinSessionRequest, JoinSessionResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TaskService_ServiceDesc.Streams[3], TaskService_JoinSession_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[JoinSessionRequest, JoinSessionResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TaskService_JoinSessionClient = grpc.BidiStreamingClient[JoinSessionRequest, JoinSessionResponse]
+
+func (c *taskServiceClient) EndSession(ctx context.Context, in *EndSessionRequest, opts ...grpc.CallOption) (*EndSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EndSessionResponse)
+	err := c.cc.Invoke(ctx, TaskService_EndSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *taskServiceClient) CopyFromTask(ctx context.Context, in *CopyFromTaskRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CopyFromTaskResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TaskService_ServiceDesc.Streams[4], TaskService_CopyFromTask_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CopyFromTaskRequest, CopyFromTaskResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TaskService_CopyFromTaskClient = grpc.ServerStreamingClient[CopyFromTaskResponse]
+
+func (c *taskServiceClient) CopyToTask(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[CopyToTaskRequest, CopyToTaskResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &TaskService_ServiceDesc.Streams[5], TaskService_CopyToTask_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[CopyToTaskRequest, CopyToTaskResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TaskService_CopyToTaskClient = grpc.ClientStreamingClient[CopyToTaskRequest, CopyToTaskResponse]
+
 func (c *taskServiceClient) Subscribe(ctx context.Context, in *SubscribeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[SubscribeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &TaskService_ServiceDesc.Streams[3], TaskService_Subscribe_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &TaskService_ServiceDesc.Streams[6], TaskService_Subscribe_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -394,6 +513,14 @@ type TaskServiceServer interface {
 	LaunchTaskGroup(context.Context, *LaunchTaskGroupRequest) (*LaunchTaskGroupResponse, error)
 	// Returns once the kill is on record. Killing an ended task changes nothing.
 	KillTask(context.Context, *KillTaskRequest) (*KillTaskResponse, error)
+	// Stops a running task as a kill would, and starts another attempt, whatever
+	// its restart policy. For a task in its back-off it ends the pause. Returns
+	// once that is on record.
+	RestartTask(context.Context, *RestartTaskRequest) (*RestartTaskResponse, error)
+	// RestartTask with another spec, unless the live task of that ID has it. The
+	// new spec is on trial until its health check passes or, without one, until it
+	// has run for 5 s. If it fails first, the node goes back to the old spec.
+	ReplaceTask(context.Context, *ReplaceTaskRequest) (*ReplaceTaskResponse, error)
 	// A repeated call sends the signal again.
 	SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error)
 	// Changes a running task's requests and limits, or else nothing.
@@ -407,13 +534,32 @@ type TaskServiceServer interface {
 	ListTaskStats(context.Context, *ListTaskStatsRequest) (*ListTaskStatsResponse, error)
 	ReadLogs(*ReadLogsRequest, grpc.ServerStreamingServer[ReadLogsResponse]) error
 	// Runs another process in a task's workload and namespaces, with its user,
-	// environment and working folder. It is killed when its caller leaves, and a
-	// repeated call runs it again. The end of the requests closes its input.
+	// environment and working directory. It is killed when its caller leaves or the
+	// daemon stops, and a repeated call runs it again. The end of the requests closes
+	// its input. CreateSession makes an exec that outlives the daemon.
 	ExecTask(grpc.BidiStreamingServer[ExecTaskRequest, ExecTaskResponse]) error
 	// Follows a task's output until the task ends, and gives it input. The
 	// response headers are sent once it is attached. Leaving, or ending the
-	// requests, does nothing to the task.
+	// requests, does nothing to the task. Input that is on its way when the daemon
+	// stops is lost, which that of CreateSession is not.
 	AttachTask(grpc.BidiStreamingServer[AttachTaskRequest, AttachTaskResponse]) error
+	// Makes an exec, or a stream of input to a task, that goes on through restarts
+	// and crashes of the daemon. Nothing runs until JoinSession, and until then the
+	// call is safe to repeat. A node that has no such sessions answers UNIMPLEMENTED.
+	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
+	// Connects to a session; the first call starts its command. After UNAVAILABLE,
+	// call again to go on. The session ends when its caller leaves, or ends the
+	// requests after the exit code. A command that still runs then is killed with
+	// all that it started.
+	JoinSession(grpc.BidiStreamingServer[JoinSessionRequest, JoinSessionResponse]) error
+	// Ends a session as its caller's leaving does, for a client that cannot be sure
+	// that the daemon has seen it leave. A session that is not there is no error.
+	EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error)
+	// Sends a tar archive of a task's file or directory. In a running task with an
+	// image, a path is in the container. In any other, it must be in the sandbox.
+	CopyFromTask(*CopyFromTaskRequest, grpc.ServerStreamingServer[CopyFromTaskResponse]) error
+	// Unpacks a tar archive in a running task. What it makes is the task's user's.
+	CopyToTask(grpc.ClientStreamingServer[CopyToTaskRequest, CopyToTaskResponse]) error
 	// Sends each task's oldest unacknowledged update, again and again with
 	// growing pauses, and the next once that is acknowledged. The response
 	// headers are sent when the subscription is in place.
@@ -462,6 +608,12 @@ func (UnimplementedTaskServiceServer) LaunchTaskGroup(context.Context, *LaunchTa
 func (UnimplementedTaskServiceServer) KillTask(context.Context, *KillTaskRequest) (*KillTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method KillTask not implemented")
 }
+func (UnimplementedTaskServiceServer) RestartTask(context.Context, *RestartTaskRequest) (*RestartTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RestartTask not implemented")
+}
+func (UnimplementedTaskServiceServer) ReplaceTask(context.Context, *ReplaceTaskRequest) (*ReplaceTaskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceTask not implemented")
+}
 func (UnimplementedTaskServiceServer) SignalTask(context.Context, *SignalTaskRequest) (*SignalTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SignalTask not implemented")
 }
@@ -491,6 +643,21 @@ func (UnimplementedTaskServiceServer) ExecTask(grpc.BidiStreamingServer[ExecTask
 }
 func (UnimplementedTaskServiceServer) AttachTask(grpc.BidiStreamingServer[AttachTaskRequest, AttachTaskResponse]) error {
 	return status.Error(codes.Unimplemented, "method AttachTask not implemented")
+}
+func (UnimplementedTaskServiceServer) CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateSession not implemented")
+}
+func (UnimplementedTaskServiceServer) JoinSession(grpc.BidiStreamingServer[JoinSessionRequest, JoinSessionResponse]) error {
+	return status.Error(codes.Unimplemented, "method JoinSession not implemented")
+}
+func (UnimplementedTaskServiceServer) EndSession(context.Context, *EndSessionRequest) (*EndSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EndSession not implemented")
+}
+func (UnimplementedTaskServiceServer) CopyFromTask(*CopyFromTaskRequest, grpc.ServerStreamingServer[CopyFromTaskResponse]) error {
+	return status.Error(codes.Unimplemented, "method CopyFromTask not implemented")
+}
+func (UnimplementedTaskServiceServer) CopyToTask(grpc.ClientStreamingServer[CopyToTaskRequest, CopyToTaskResponse]) error {
+	return status.Error(codes.Unimplemented, "method CopyToTask not implemented")
 }
 func (UnimplementedTaskServiceServer) Subscribe(*SubscribeRequest, grpc.ServerStreamingServer[SubscribeResponse]) error {
 	return status.Error(codes.Unimplemented, "method Subscribe not implemented")
@@ -702,6 +869,42 @@ func _TaskService_KillTask_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _TaskService_RestartTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).RestartTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_RestartTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).RestartTask(ctx, req.(*RestartTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_ReplaceTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplaceTaskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).ReplaceTask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_ReplaceTask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).ReplaceTask(ctx, req.(*ReplaceTaskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _TaskService_SignalTask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(SignalTaskRequest)
 	if err := dec(in); err != nil {
@@ -853,6 +1056,67 @@ func _TaskService_AttachTask_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type TaskService_AttachTaskServer = grpc.BidiStreamingServer[AttachTaskRequest, AttachTaskResponse]
 
+func _TaskService_CreateSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).CreateSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_CreateSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).CreateSession(ctx, req.(*CreateSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_JoinSession_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(TaskServiceServer).JoinSession(&grpc.GenericServerStream[JoinSessionRequest, JoinSessionResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TaskService_JoinSessionServer = grpc.BidiStreamingServer[JoinSessionRequest, JoinSessionResponse]
+
+func _TaskService_EndSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EndSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(TaskServiceServer).EndSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: TaskService_EndSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(TaskServiceServer).EndSession(ctx, req.(*EndSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _TaskService_CopyFromTask_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(CopyFromTaskRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(TaskServiceServer).CopyFromTask(m, &grpc.GenericServerStream[CopyFromTaskRequest, CopyFromTaskResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TaskService_CopyFromTaskServer = grpc.ServerStreamingServer[CopyFromTaskResponse]
+
+func _TaskService_CopyToTask_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(TaskServiceServer).CopyToTask(&grpc.GenericServerStream[CopyToTaskRequest, CopyToTaskResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type TaskService_CopyToTaskServer = grpc.ClientStreamingServer[CopyToTaskRequest, CopyToTaskResponse]
+
 func _TaskService_Subscribe_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(SubscribeRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -948,6 +1212,14 @@ var TaskService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _TaskService_KillTask_Handler,
 		},
 		{
+			MethodName: "RestartTask",
+			Handler:    _TaskService_RestartTask_Handler,
+		},
+		{
+			MethodName: "ReplaceTask",
+			Handler:    _TaskService_ReplaceTask_Handler,
+		},
+		{
 			MethodName: "SignalTask",
 			Handler:    _TaskService_SignalTask_Handler,
 		},
@@ -976,6 +1248,14 @@ var TaskService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _TaskService_ListTaskStats_Handler,
 		},
 		{
+			MethodName: "CreateSession",
+			Handler:    _TaskService_CreateSession_Handler,
+		},
+		{
+			MethodName: "EndSession",
+			Handler:    _TaskService_EndSession_Handler,
+		},
+		{
 			MethodName: "Acknowledge",
 			Handler:    _TaskService_Acknowledge_Handler,
 		},
@@ -1000,6 +1280,22 @@ var TaskService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "AttachTask",
 			Handler:       _TaskService_AttachTask_Handler,
 			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "JoinSession",
+			Handler:       _TaskService_JoinSession_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "CopyFromTask",
+			Handler:       _TaskService_CopyFromTask_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "CopyToTask",
+			Handler:       _TaskService_CopyToTask_Handler,
 			ClientStreams: true,
 		},
 		{

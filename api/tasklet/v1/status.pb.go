@@ -202,6 +202,8 @@ const (
 	Reason_REASON_TASK_KILLED_DURING_LAUNCH        Reason = 33
 	Reason_REASON_TASK_UNAUTHORIZED                Reason = 34
 	Reason_REASON_TASK_UNKNOWN                     Reason = 35
+	// Not in Mesos. With TASK_STAGING: another attempt is to start, and the message says why.
+	Reason_REASON_TASK_RESTARTING Reason = 36
 )
 
 // Enum value maps for Reason.
@@ -243,6 +245,7 @@ var (
 		33: "REASON_TASK_KILLED_DURING_LAUNCH",
 		34: "REASON_TASK_UNAUTHORIZED",
 		35: "REASON_TASK_UNKNOWN",
+		36: "REASON_TASK_RESTARTING",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":                      0,
@@ -281,6 +284,7 @@ var (
 		"REASON_TASK_KILLED_DURING_LAUNCH":        33,
 		"REASON_TASK_UNAUTHORIZED":                34,
 		"REASON_TASK_UNKNOWN":                     35,
+		"REASON_TASK_RESTARTING":                  36,
 	}
 )
 
@@ -385,7 +389,9 @@ type Status struct {
 	// false, only if that is why the task was killed.
 	Healthy *bool `protobuf:"varint,10,opt,name=healthy,proto3,oneof" json:"healthy,omitempty"`
 	// Set for a task with a check.
-	Check         *CheckResult `protobuf:"bytes,11,opt,name=check,proto3" json:"check,omitempty"`
+	Check *CheckResult `protobuf:"bytes,11,opt,name=check,proto3" json:"check,omitempty"`
+	// The Mesos TaskStatus that a custom executor sent.
+	FromExecutor  []byte `protobuf:"bytes,20,opt,name=from_executor,json=fromExecutor,proto3" json:"from_executor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -493,6 +499,13 @@ func (x *Status) GetHealthy() bool {
 func (x *Status) GetCheck() *CheckResult {
 	if x != nil {
 		return x.Check
+	}
+	return nil
+}
+
+func (x *Status) GetFromExecutor() []byte {
+	if x != nil {
+		return x.FromExecutor
 	}
 	return nil
 }
@@ -876,7 +889,7 @@ var File_tasklet_v1_status_proto protoreflect.FileDescriptor
 const file_tasklet_v1_status_proto_rawDesc = "" +
 	"\n" +
 	"\x17tasklet/v1/status.proto\x12\n" +
-	"tasklet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x04\n" +
+	"tasklet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa6\x04\n" +
 	"\x06Status\x12+\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x15.tasklet.v1.TaskStateR\x05state\x12*\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x12.tasklet.v1.SourceR\x06source\x12*\n" +
@@ -889,7 +902,8 @@ const file_tasklet_v1_status_proto_rawDesc = "" +
 	"\vout_of_disk\x18\t \x01(\v2\x15.tasklet.v1.OutOfDiskR\toutOfDisk\x12\x1d\n" +
 	"\ahealthy\x18\n" +
 	" \x01(\bH\x01R\ahealthy\x88\x01\x01\x12-\n" +
-	"\x05check\x18\v \x01(\v2\x17.tasklet.v1.CheckResultR\x05checkB\f\n" +
+	"\x05check\x18\v \x01(\v2\x17.tasklet.v1.CheckResultR\x05check\x12#\n" +
+	"\rfrom_executor\x18\x14 \x01(\fR\ffromExecutorB\f\n" +
 	"\n" +
 	"_exit_codeB\n" +
 	"\n" +
@@ -945,7 +959,7 @@ const file_tasklet_v1_status_proto_rawDesc = "" +
 	"\x12SOURCE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSOURCE_MASTER\x10\x01\x12\x10\n" +
 	"\fSOURCE_AGENT\x10\x02\x12\x13\n" +
-	"\x0fSOURCE_EXECUTOR\x10\x03*\x9f\t\n" +
+	"\x0fSOURCE_EXECUTOR\x10\x03*\xbb\t\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x1d\n" +
 	"\x19REASON_AGENT_DISCONNECTED\x10\x01\x12\x19\n" +
@@ -983,7 +997,8 @@ const file_tasklet_v1_status_proto_rawDesc = "" +
 	"\x13REASON_TASK_INVALID\x10 \x12$\n" +
 	" REASON_TASK_KILLED_DURING_LAUNCH\x10!\x12\x1c\n" +
 	"\x18REASON_TASK_UNAUTHORIZED\x10\"\x12\x17\n" +
-	"\x13REASON_TASK_UNKNOWN\x10#*h\n" +
+	"\x13REASON_TASK_UNKNOWN\x10#\x12\x1a\n" +
+	"\x16REASON_TASK_RESTARTING\x10$*h\n" +
 	"\tProbeType\x12\x1a\n" +
 	"\x16PROBE_TYPE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12PROBE_TYPE_COMMAND\x10\x01\x12\x13\n" +

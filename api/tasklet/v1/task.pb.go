@@ -36,6 +36,12 @@ const (
 	LaunchStage_LAUNCH_STAGE_WORKLOAD LaunchStage = 5
 	// Running the command or the OCI runtime.
 	LaunchStage_LAUNCH_STAGE_PROCESS LaunchStage = 6
+	// Waiting for room on the node.
+	LaunchStage_LAUNCH_STAGE_QUEUE LaunchStage = 7
+	// Waiting to be restarted.
+	LaunchStage_LAUNCH_STAGE_BACKOFF LaunchStage = 8
+	// Stopping the attempt before.
+	LaunchStage_LAUNCH_STAGE_STOP LaunchStage = 9
 )
 
 // Enum value maps for LaunchStage.
@@ -48,6 +54,9 @@ var (
 		4: "LAUNCH_STAGE_FETCH",
 		5: "LAUNCH_STAGE_WORKLOAD",
 		6: "LAUNCH_STAGE_PROCESS",
+		7: "LAUNCH_STAGE_QUEUE",
+		8: "LAUNCH_STAGE_BACKOFF",
+		9: "LAUNCH_STAGE_STOP",
 	}
 	LaunchStage_value = map[string]int32{
 		"LAUNCH_STAGE_UNSPECIFIED": 0,
@@ -57,6 +66,9 @@ var (
 		"LAUNCH_STAGE_FETCH":       4,
 		"LAUNCH_STAGE_WORKLOAD":    5,
 		"LAUNCH_STAGE_PROCESS":     6,
+		"LAUNCH_STAGE_QUEUE":       7,
+		"LAUNCH_STAGE_BACKOFF":     8,
+		"LAUNCH_STAGE_STOP":        9,
 	}
 )
 
@@ -154,6 +166,20 @@ type TaskSpec struct {
 	RequiredAttributes map[string]string `protobuf:"bytes,9,rep,name=required_attributes,json=requiredAttributes,proto3" json:"required_attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Unset: the task runs on the node's own files.
 	Container *Container `protobuf:"bytes,10,opt,name=container,proto3" json:"container,omitempty"`
+	// Named volumes, at most 64. Those that it may write to count against its disk limit.
+	Volumes []*VolumeMount `protobuf:"bytes,30,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// Unless "nofile" is among them, the task may open 65,536 files.
+	Rlimits []*Rlimit `protobuf:"bytes,31,rep,name=rlimits,proto3" json:"rlimits,omitempty"`
+	// Linux capabilities, in any letter case and with or without "CAP_", or "ALL".
+	// Without an image, those that are added are held whatever the task's user.
+	AddCapabilities  []string `protobuf:"bytes,32,rep,name=add_capabilities,json=addCapabilities,proto3" json:"add_capabilities,omitempty"`
+	DropCapabilities []string `protobuf:"bytes,33,rep,name=drop_capabilities,json=dropCapabilities,proto3" json:"drop_capabilities,omitempty"`
+	// What a kill sends first, such as "SIGQUIT". Empty: the image's, or else SIGTERM.
+	StopSignal string `protobuf:"bytes,34,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
+	// For a task without an image: an absolute path, or a path in the sandbox.
+	// Empty: the sandbox.
+	WorkingDir string    `protobuf:"bytes,35,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
+	OomPolicy  OomPolicy `protobuf:"varint,36,opt,name=oom_policy,json=oomPolicy,proto3,enum=tasklet.v1.OomPolicy" json:"oom_policy,omitempty"`
 	// Put in the sandbox, in order, before the command runs. At most 256.
 	Uris        []*Uri       `protobuf:"bytes,11,rep,name=uris,proto3" json:"uris,omitempty"`
 	HealthCheck *HealthCheck `protobuf:"bytes,12,opt,name=health_check,json=healthCheck,proto3" json:"health_check,omitempty"`
@@ -165,7 +191,18 @@ type TaskSpec struct {
 	// Keep its standard input open, for AttachTask.
 	Stdin bool `protobuf:"varint,16,opt,name=stdin,proto3" json:"stdin,omitempty"`
 	// Give it a terminal. All its output is then in `stdout`.
-	Terminal      bool `protobuf:"varint,17,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	Terminal bool `protobuf:"varint,17,opt,name=terminal,proto3" json:"terminal,omitempty"`
+	// The task must get no power over the node through its user. Without an
+	// image it gains no privileges, runs as a dynamic user if it names no other,
+	// and fails to launch if its user is root, is in root's group, or has an ID
+	// of the dynamic range. With an image it cannot make device files. It
+	// cannot raise a hard ulimit or be privileged, and has only the capabilities and
+	// devices that it names.
+	Unprivileged bool `protobuf:"varint,18,opt,name=unprivileged,proto3" json:"unprivileged,omitempty"`
+	// Unset: it runs once.
+	RestartPolicy *RestartPolicy `protobuf:"bytes,40,opt,name=restart_policy,json=restartPolicy,proto3" json:"restart_policy,omitempty"`
+	// A task that has these cannot be queued, updated, restarted or replaced.
+	Mesos         *MesosSettings `protobuf:"bytes,50,opt,name=mesos,proto3" json:"mesos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,6 +307,55 @@ func (x *TaskSpec) GetContainer() *Container {
 	return nil
 }
 
+func (x *TaskSpec) GetVolumes() []*VolumeMount {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetRlimits() []*Rlimit {
+	if x != nil {
+		return x.Rlimits
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetAddCapabilities() []string {
+	if x != nil {
+		return x.AddCapabilities
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetDropCapabilities() []string {
+	if x != nil {
+		return x.DropCapabilities
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetStopSignal() string {
+	if x != nil {
+		return x.StopSignal
+	}
+	return ""
+}
+
+func (x *TaskSpec) GetWorkingDir() string {
+	if x != nil {
+		return x.WorkingDir
+	}
+	return ""
+}
+
+func (x *TaskSpec) GetOomPolicy() OomPolicy {
+	if x != nil {
+		return x.OomPolicy
+	}
+	return OomPolicy_OOM_POLICY_UNSPECIFIED
+}
+
 func (x *TaskSpec) GetUris() []*Uri {
 	if x != nil {
 		return x.Uris
@@ -319,6 +405,93 @@ func (x *TaskSpec) GetTerminal() bool {
 	return false
 }
 
+func (x *TaskSpec) GetUnprivileged() bool {
+	if x != nil {
+		return x.Unprivileged
+	}
+	return false
+}
+
+func (x *TaskSpec) GetRestartPolicy() *RestartPolicy {
+	if x != nil {
+		return x.RestartPolicy
+	}
+	return nil
+}
+
+func (x *TaskSpec) GetMesos() *MesosSettings {
+	if x != nil {
+		return x.Mesos
+	}
+	return nil
+}
+
+// What only tasklet-mesos asks for. A task's view leaves out the two infos, which may have secrets.
+type MesosSettings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The part of the task's `resources` that comes from reservations.
+	Reserved []*ReservedResources `protobuf:"bytes,1,rep,name=reserved,proto3" json:"reserved,omitempty"`
+	// A Mesos ExecutorInfo, which makes the task a custom executor. Its limits are then the sum of its own
+	// requests and its live tasks'. A kill sends it no signal but a SHUTDOWN event.
+	ExecutorInfo []byte `protobuf:"bytes,2,opt,name=executor_info,json=executorInfo,proto3" json:"executor_info,omitempty"`
+	// A Mesos TaskInfo, for a task that is launched with an `executor`. Such a task has no command
+	// and no sandbox, and its statuses are what its executor says.
+	TaskInfo      []byte `protobuf:"bytes,3,opt,name=task_info,json=taskInfo,proto3" json:"task_info,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MesosSettings) Reset() {
+	*x = MesosSettings{}
+	mi := &file_tasklet_v1_task_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MesosSettings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MesosSettings) ProtoMessage() {}
+
+func (x *MesosSettings) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_task_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MesosSettings.ProtoReflect.Descriptor instead.
+func (*MesosSettings) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *MesosSettings) GetReserved() []*ReservedResources {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *MesosSettings) GetExecutorInfo() []byte {
+	if x != nil {
+		return x.ExecutorInfo
+	}
+	return nil
+}
+
+func (x *MesosSettings) GetTaskInfo() []byte {
+	if x != nil {
+		return x.TaskInfo
+	}
+	return nil
+}
+
 // Tasks that are admitted all or nothing. When one ends other than as
 // TASK_FINISHED, the rest are killed. The same size limit as for one task.
 type TaskGroup struct {
@@ -340,7 +513,7 @@ type TaskGroup struct {
 
 func (x *TaskGroup) Reset() {
 	*x = TaskGroup{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[1]
+	mi := &file_tasklet_v1_task_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -352,7 +525,7 @@ func (x *TaskGroup) String() string {
 func (*TaskGroup) ProtoMessage() {}
 
 func (x *TaskGroup) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[1]
+	mi := &file_tasklet_v1_task_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -365,7 +538,7 @@ func (x *TaskGroup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskGroup.ProtoReflect.Descriptor instead.
 func (*TaskGroup) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{1}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *TaskGroup) GetTasks() []*TaskSpec {
@@ -403,7 +576,7 @@ func (x *TaskGroup) GetVolumes() []*SharedVolume {
 	return nil
 }
 
-// A folder that starts empty, and that every member has in its sandbox.
+// A directory that starts empty, and that every member has in its sandbox.
 type SharedVolume struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name there: letters, digits, ".", "-" and "_".
@@ -416,7 +589,7 @@ type SharedVolume struct {
 
 func (x *SharedVolume) Reset() {
 	*x = SharedVolume{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[2]
+	mi := &file_tasklet_v1_task_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +601,7 @@ func (x *SharedVolume) String() string {
 func (*SharedVolume) ProtoMessage() {}
 
 func (x *SharedVolume) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[2]
+	mi := &file_tasklet_v1_task_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +614,7 @@ func (x *SharedVolume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SharedVolume.ProtoReflect.Descriptor instead.
 func (*SharedVolume) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{2}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SharedVolume) GetName() string {
@@ -479,7 +652,7 @@ type Uri struct {
 
 func (x *Uri) Reset() {
 	*x = Uri{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[3]
+	mi := &file_tasklet_v1_task_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -491,7 +664,7 @@ func (x *Uri) String() string {
 func (*Uri) ProtoMessage() {}
 
 func (x *Uri) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[3]
+	mi := &file_tasklet_v1_task_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -504,7 +677,7 @@ func (x *Uri) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Uri.ProtoReflect.Descriptor instead.
 func (*Uri) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{3}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Uri) GetValue() string {
@@ -562,7 +735,7 @@ type OutputRotation struct {
 
 func (x *OutputRotation) Reset() {
 	*x = OutputRotation{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[4]
+	mi := &file_tasklet_v1_task_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +747,7 @@ func (x *OutputRotation) String() string {
 func (*OutputRotation) ProtoMessage() {}
 
 func (x *OutputRotation) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[4]
+	mi := &file_tasklet_v1_task_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +760,7 @@ func (x *OutputRotation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputRotation.ProtoReflect.Descriptor instead.
 func (*OutputRotation) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{4}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OutputRotation) GetMaxBytes() uint64 {
@@ -626,7 +799,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[5]
+	mi := &file_tasklet_v1_task_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +811,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[5]
+	mi := &file_tasklet_v1_task_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +824,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{5}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Check) GetProbe() isCheck_Probe {
@@ -747,7 +920,7 @@ type HttpProbe struct {
 
 func (x *HttpProbe) Reset() {
 	*x = HttpProbe{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[6]
+	mi := &file_tasklet_v1_task_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +932,7 @@ func (x *HttpProbe) String() string {
 func (*HttpProbe) ProtoMessage() {}
 
 func (x *HttpProbe) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[6]
+	mi := &file_tasklet_v1_task_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +945,7 @@ func (x *HttpProbe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpProbe.ProtoReflect.Descriptor instead.
 func (*HttpProbe) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{6}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *HttpProbe) GetPort() uint32 {
@@ -814,7 +987,7 @@ type TcpProbe struct {
 
 func (x *TcpProbe) Reset() {
 	*x = TcpProbe{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[7]
+	mi := &file_tasklet_v1_task_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -826,7 +999,7 @@ func (x *TcpProbe) String() string {
 func (*TcpProbe) ProtoMessage() {}
 
 func (x *TcpProbe) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[7]
+	mi := &file_tasklet_v1_task_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -839,7 +1012,7 @@ func (x *TcpProbe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TcpProbe.ProtoReflect.Descriptor instead.
 func (*TcpProbe) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{7}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TcpProbe) GetPort() uint32 {
@@ -872,7 +1045,7 @@ type HealthCheck struct {
 
 func (x *HealthCheck) Reset() {
 	*x = HealthCheck{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[8]
+	mi := &file_tasklet_v1_task_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +1057,7 @@ func (x *HealthCheck) String() string {
 func (*HealthCheck) ProtoMessage() {}
 
 func (x *HealthCheck) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[8]
+	mi := &file_tasklet_v1_task_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +1070,7 @@ func (x *HealthCheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HealthCheck.ProtoReflect.Descriptor instead.
 func (*HealthCheck) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{8}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *HealthCheck) GetCheck() *Check {
@@ -932,8 +1105,8 @@ type Command struct {
 	// task's PATH.
 	Program     string                 `protobuf:"bytes,3,opt,name=program,proto3" json:"program,omitempty"`
 	Environment []*EnvironmentVariable `protobuf:"bytes,4,rep,name=environment,proto3" json:"environment,omitempty"`
-	// On Linux USER[:GROUP], by name or number. Empty: the framework's user, or
-	// else the daemon's.
+	// On Linux USER[:GROUP], by name or number. Empty: the framework's user; or
+	// else the image's, or without an image the daemon's default-user.
 	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -941,7 +1114,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[9]
+	mi := &file_tasklet_v1_task_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1126,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[9]
+	mi := &file_tasklet_v1_task_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1139,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{9}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Command) GetShell() string {
@@ -1017,7 +1190,7 @@ type EnvironmentVariable struct {
 
 func (x *EnvironmentVariable) Reset() {
 	*x = EnvironmentVariable{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[10]
+	mi := &file_tasklet_v1_task_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1029,7 +1202,7 @@ func (x *EnvironmentVariable) String() string {
 func (*EnvironmentVariable) ProtoMessage() {}
 
 func (x *EnvironmentVariable) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[10]
+	mi := &file_tasklet_v1_task_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1042,7 +1215,7 @@ func (x *EnvironmentVariable) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvironmentVariable.ProtoReflect.Descriptor instead.
 func (*EnvironmentVariable) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{10}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EnvironmentVariable) GetName() string {
@@ -1076,7 +1249,7 @@ type KillPolicy struct {
 
 func (x *KillPolicy) Reset() {
 	*x = KillPolicy{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[11]
+	mi := &file_tasklet_v1_task_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1088,7 +1261,7 @@ func (x *KillPolicy) String() string {
 func (*KillPolicy) ProtoMessage() {}
 
 func (x *KillPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[11]
+	mi := &file_tasklet_v1_task_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1101,7 +1274,7 @@ func (x *KillPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillPolicy.ProtoReflect.Descriptor instead.
 func (*KillPolicy) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{11}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *KillPolicy) GetGracePeriod() *durationpb.Duration {
@@ -1125,7 +1298,7 @@ type TaskRef struct {
 
 func (x *TaskRef) Reset() {
 	*x = TaskRef{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[12]
+	mi := &file_tasklet_v1_task_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1310,7 @@ func (x *TaskRef) String() string {
 func (*TaskRef) ProtoMessage() {}
 
 func (x *TaskRef) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[12]
+	mi := &file_tasklet_v1_task_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1323,7 @@ func (x *TaskRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskRef.ProtoReflect.Descriptor instead.
 func (*TaskRef) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{12}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *TaskRef) GetFrameworkId() string {
@@ -1205,14 +1378,40 @@ type Task struct {
 	// GetTask gives it, and ListTasks does not.
 	Timeline []*Status `protobuf:"bytes,16,rep,name=timeline,proto3" json:"timeline,omitempty"`
 	// The ID of a CRI container's pod.
-	Pod           string `protobuf:"bytes,17,opt,name=pod,proto3" json:"pod,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Pod string `protobuf:"bytes,17,opt,name=pod,proto3" json:"pod,omitempty"`
+	// Whom it runs as. Empty: the image's user, or without an image the daemon's.
+	User string `protobuf:"bytes,18,opt,name=user,proto3" json:"user,omitempty"`
+	// True if that is a dynamic user, which the node has chosen for it.
+	DynamicUser bool `protobuf:"varint,19,opt,name=dynamic_user,json=dynamicUser,proto3" json:"dynamic_user,omitempty"`
+	// How many attempts came before this one. The status, the PID, the workload,
+	// the addresses, the start time and the timeline are those of the latest.
+	Restarts uint32 `protobuf:"varint,30,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	// The last ten of them, oldest first. GetTask gives them, and ListTasks does not.
+	Attempts []*Attempt `protobuf:"bytes,31,rep,name=attempts,proto3" json:"attempts,omitempty"`
+	// When its back-off is over. Only in LAUNCH_STAGE_BACKOFF.
+	RestartTime *timestamppb.Timestamp `protobuf:"bytes,32,opt,name=restart_time,json=restartTime,proto3" json:"restart_time,omitempty"`
+	// Only in LAUNCH_STAGE_QUEUE.
+	Queue *QueuePlace `protobuf:"bytes,33,opt,name=queue,proto3" json:"queue,omitempty"`
+	// What all its attempts used together. It is set once the task has ended, if
+	// it ran and the node could measure it.
+	Usage *Usage `protobuf:"bytes,34,opt,name=usage,proto3" json:"usage,omitempty"`
+	// Names its spec: ReplaceTask gives it a new one, and a rollback the old one.
+	Revision string `protobuf:"bytes,35,opt,name=revision,proto3" json:"revision,omitempty"`
+	// True while its spec is a replacement that may yet be rolled back.
+	OnTrial bool `protobuf:"varint,36,opt,name=on_trial,json=onTrial,proto3" json:"on_trial,omitempty"`
+	// What its group shares, without the tasks, and how many of those there are.
+	GroupSettings *TaskGroup `protobuf:"bytes,40,opt,name=group_settings,json=groupSettings,proto3" json:"group_settings,omitempty"`
+	GroupSize     uint32     `protobuf:"varint,41,opt,name=group_size,json=groupSize,proto3" json:"group_size,omitempty"`
+	// The last try of each check that failed, even if a later one has passed.
+	HealthCheckFailure *CheckFailure `protobuf:"bytes,42,opt,name=health_check_failure,json=healthCheckFailure,proto3" json:"health_check_failure,omitempty"`
+	CheckFailure       *CheckFailure `protobuf:"bytes,43,opt,name=check_failure,json=checkFailure,proto3" json:"check_failure,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[13]
+	mi := &file_tasklet_v1_task_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1423,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[13]
+	mi := &file_tasklet_v1_task_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1436,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{13}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Task) GetFrameworkId() string {
@@ -1359,13 +1558,168 @@ func (x *Task) GetPod() string {
 	return ""
 }
 
+func (x *Task) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Task) GetDynamicUser() bool {
+	if x != nil {
+		return x.DynamicUser
+	}
+	return false
+}
+
+func (x *Task) GetRestarts() uint32 {
+	if x != nil {
+		return x.Restarts
+	}
+	return 0
+}
+
+func (x *Task) GetAttempts() []*Attempt {
+	if x != nil {
+		return x.Attempts
+	}
+	return nil
+}
+
+func (x *Task) GetRestartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RestartTime
+	}
+	return nil
+}
+
+func (x *Task) GetQueue() *QueuePlace {
+	if x != nil {
+		return x.Queue
+	}
+	return nil
+}
+
+func (x *Task) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Task) GetRevision() string {
+	if x != nil {
+		return x.Revision
+	}
+	return ""
+}
+
+func (x *Task) GetOnTrial() bool {
+	if x != nil {
+		return x.OnTrial
+	}
+	return false
+}
+
+func (x *Task) GetGroupSettings() *TaskGroup {
+	if x != nil {
+		return x.GroupSettings
+	}
+	return nil
+}
+
+func (x *Task) GetGroupSize() uint32 {
+	if x != nil {
+		return x.GroupSize
+	}
+	return 0
+}
+
+func (x *Task) GetHealthCheckFailure() *CheckFailure {
+	if x != nil {
+		return x.HealthCheckFailure
+	}
+	return nil
+}
+
+func (x *Task) GetCheckFailure() *CheckFailure {
+	if x != nil {
+		return x.CheckFailure
+	}
+	return nil
+}
+
+type CheckFailure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// Such as "exited with status 1".
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// About 1 KiB: the end of a command's output, or the start of an HTTP body.
+	// The values of the task's secrets are left out.
+	Output        string `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckFailure) Reset() {
+	*x = CheckFailure{}
+	mi := &file_tasklet_v1_task_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckFailure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckFailure) ProtoMessage() {}
+
+func (x *CheckFailure) ProtoReflect() protoreflect.Message {
+	mi := &file_tasklet_v1_task_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckFailure.ProtoReflect.Descriptor instead.
+func (*CheckFailure) Descriptor() ([]byte, []int) {
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *CheckFailure) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *CheckFailure) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *CheckFailure) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
 type TaskStats struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	Time             *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	CpuTime          *durationpb.Duration   `protobuf:"bytes,2,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
 	CpuThrottledTime *durationpb.Duration   `protobuf:"bytes,3,opt,name=cpu_throttled_time,json=cpuThrottledTime,proto3" json:"cpu_throttled_time,omitempty"`
-	MemoryBytes      uint64                 `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	// Zero if the kernel does not keep it.
+	// The working set, which leaves out the cached files that are first to be reclaimed.
+	MemoryBytes uint64 `protobuf:"varint,4,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// With the cache. Zero if the kernel does not keep it.
 	MemoryPeakBytes uint64 `protobuf:"varint,5,opt,name=memory_peak_bytes,json=memoryPeakBytes,proto3" json:"memory_peak_bytes,omitempty"`
 	// Processes and threads.
 	Processes uint64 `protobuf:"varint,6,opt,name=processes,proto3" json:"processes,omitempty"`
@@ -1378,13 +1732,19 @@ type TaskStats struct {
 	MemoryLimitBytes uint64  `protobuf:"varint,9,opt,name=memory_limit_bytes,json=memoryLimitBytes,proto3" json:"memory_limit_bytes,omitempty"`
 	CpuLimit         float64 `protobuf:"fixed64,10,opt,name=cpu_limit,json=cpuLimit,proto3" json:"cpu_limit,omitempty"`
 	DiskLimitBytes   uint64  `protobuf:"varint,11,opt,name=disk_limit_bytes,json=diskLimitBytes,proto3" json:"disk_limit_bytes,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Processes of the task that the kernel has killed for want of memory.
+	OomKills uint64 `protobuf:"varint,20,opt,name=oom_kills,json=oomKills,proto3" json:"oom_kills,omitempty"`
+	// All that is charged to the task.
+	MemoryWithCacheBytes uint64 `protobuf:"varint,21,opt,name=memory_with_cache_bytes,json=memoryWithCacheBytes,proto3" json:"memory_with_cache_bytes,omitempty"`
+	// What it has asked for, which is its share of a busy node.
+	CpuRequest    float64 `protobuf:"fixed64,22,opt,name=cpu_request,json=cpuRequest,proto3" json:"cpu_request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TaskStats) Reset() {
 	*x = TaskStats{}
-	mi := &file_tasklet_v1_task_proto_msgTypes[14]
+	mi := &file_tasklet_v1_task_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1756,7 @@ func (x *TaskStats) String() string {
 func (*TaskStats) ProtoMessage() {}
 
 func (x *TaskStats) ProtoReflect() protoreflect.Message {
-	mi := &file_tasklet_v1_task_proto_msgTypes[14]
+	mi := &file_tasklet_v1_task_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1769,7 @@ func (x *TaskStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStats.ProtoReflect.Descriptor instead.
 func (*TaskStats) Descriptor() ([]byte, []int) {
-	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{14}
+	return file_tasklet_v1_task_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TaskStats) GetTime() *timestamppb.Timestamp {
@@ -1489,12 +1849,34 @@ func (x *TaskStats) GetDiskLimitBytes() uint64 {
 	return 0
 }
 
+func (x *TaskStats) GetOomKills() uint64 {
+	if x != nil {
+		return x.OomKills
+	}
+	return 0
+}
+
+func (x *TaskStats) GetMemoryWithCacheBytes() uint64 {
+	if x != nil {
+		return x.MemoryWithCacheBytes
+	}
+	return 0
+}
+
+func (x *TaskStats) GetCpuRequest() float64 {
+	if x != nil {
+		return x.CpuRequest
+	}
+	return 0
+}
+
 var File_tasklet_v1_task_proto protoreflect.FileDescriptor
 
 const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"\x15tasklet/v1/task.proto\x12\n" +
-	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atasklet/v1/container.proto\x1a\x1atasklet/v1/resources.proto\x1a\x17tasklet/v1/status.proto\"\xa6\a\n" +
+	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1atasklet/v1/container.proto\x1a\x18tasklet/v1/process.proto\x1a\x1ctasklet/v1/reservation.proto\x1a\x1atasklet/v1/resources.proto\x1a\x18tasklet/v1/restart.proto\x1a\x17tasklet/v1/status.proto\x1a\x17tasklet/v1/volume.proto\"\xee\n" +
+	"\n" +
 	"\bTaskSpec\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12-\n" +
@@ -1507,20 +1889,37 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\x04role\x18\b \x01(\tR\x04role\x12]\n" +
 	"\x13required_attributes\x18\t \x03(\v2,.tasklet.v1.TaskSpec.RequiredAttributesEntryR\x12requiredAttributes\x123\n" +
 	"\tcontainer\x18\n" +
-	" \x01(\v2\x15.tasklet.v1.ContainerR\tcontainer\x12#\n" +
+	" \x01(\v2\x15.tasklet.v1.ContainerR\tcontainer\x121\n" +
+	"\avolumes\x18\x1e \x03(\v2\x17.tasklet.v1.VolumeMountR\avolumes\x12,\n" +
+	"\arlimits\x18\x1f \x03(\v2\x12.tasklet.v1.RlimitR\arlimits\x12)\n" +
+	"\x10add_capabilities\x18  \x03(\tR\x0faddCapabilities\x12+\n" +
+	"\x11drop_capabilities\x18! \x03(\tR\x10dropCapabilities\x12\x1f\n" +
+	"\vstop_signal\x18\" \x01(\tR\n" +
+	"stopSignal\x12\x1f\n" +
+	"\vworking_dir\x18# \x01(\tR\n" +
+	"workingDir\x124\n" +
+	"\n" +
+	"oom_policy\x18$ \x01(\x0e2\x15.tasklet.v1.OomPolicyR\toomPolicy\x12#\n" +
 	"\x04uris\x18\v \x03(\v2\x0f.tasklet.v1.UriR\x04uris\x12:\n" +
 	"\fhealth_check\x18\f \x01(\v2\x17.tasklet.v1.HealthCheckR\vhealthCheck\x12'\n" +
 	"\x05check\x18\r \x01(\v2\x11.tasklet.v1.CheckR\x05check\x12I\n" +
 	"\x13max_completion_time\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x11maxCompletionTime\x12C\n" +
 	"\x0foutput_rotation\x18\x0f \x01(\v2\x1a.tasklet.v1.OutputRotationR\x0eoutputRotation\x12\x14\n" +
 	"\x05stdin\x18\x10 \x01(\bR\x05stdin\x12\x1a\n" +
-	"\bterminal\x18\x11 \x01(\bR\bterminal\x1a9\n" +
+	"\bterminal\x18\x11 \x01(\bR\bterminal\x12\"\n" +
+	"\funprivileged\x18\x12 \x01(\bR\funprivileged\x12@\n" +
+	"\x0erestart_policy\x18( \x01(\v2\x19.tasklet.v1.RestartPolicyR\rrestartPolicy\x12/\n" +
+	"\x05mesos\x182 \x01(\v2\x19.tasklet.v1.MesosSettingsR\x05mesos\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aE\n" +
 	"\x17RequiredAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf4\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8c\x01\n" +
+	"\rMesosSettings\x129\n" +
+	"\breserved\x18\x01 \x03(\v2\x1d.tasklet.v1.ReservedResourcesR\breserved\x12#\n" +
+	"\rexecutor_info\x18\x02 \x01(\fR\fexecutorInfo\x12\x1b\n" +
+	"\ttask_info\x18\x03 \x01(\fR\btaskInfo\"\xf4\x01\n" +
 	"\tTaskGroup\x12*\n" +
 	"\x05tasks\x18\x01 \x03(\v2\x14.tasklet.v1.TaskSpecR\x05tasks\x12-\n" +
 	"\anetwork\x18\x02 \x01(\x0e2\x13.tasklet.v1.NetworkR\anetwork\x12<\n" +
@@ -1582,7 +1981,7 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\aTaskRef\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12\x17\n" +
 	"\atask_id\x18\x02 \x01(\tR\x06taskId\x12 \n" +
-	"\vincarnation\x18\x03 \x01(\tR\vincarnation\"\x96\x05\n" +
+	"\vincarnation\x18\x03 \x01(\tR\vincarnation\"\xcf\t\n" +
 	"\x04Task\x12!\n" +
 	"\fframework_id\x18\x01 \x01(\tR\vframeworkId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\tR\vincarnation\x12(\n" +
@@ -1605,7 +2004,25 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\n" +
 	"stage_time\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\tstageTime\x12.\n" +
 	"\btimeline\x18\x10 \x03(\v2\x12.tasklet.v1.StatusR\btimeline\x12\x10\n" +
-	"\x03pod\x18\x11 \x01(\tR\x03pod\"\xed\x03\n" +
+	"\x03pod\x18\x11 \x01(\tR\x03pod\x12\x12\n" +
+	"\x04user\x18\x12 \x01(\tR\x04user\x12!\n" +
+	"\fdynamic_user\x18\x13 \x01(\bR\vdynamicUser\x12\x1a\n" +
+	"\brestarts\x18\x1e \x01(\rR\brestarts\x12/\n" +
+	"\battempts\x18\x1f \x03(\v2\x13.tasklet.v1.AttemptR\battempts\x12=\n" +
+	"\frestart_time\x18  \x01(\v2\x1a.google.protobuf.TimestampR\vrestartTime\x12,\n" +
+	"\x05queue\x18! \x01(\v2\x16.tasklet.v1.QueuePlaceR\x05queue\x12'\n" +
+	"\x05usage\x18\" \x01(\v2\x11.tasklet.v1.UsageR\x05usage\x12\x1a\n" +
+	"\brevision\x18# \x01(\tR\brevision\x12\x19\n" +
+	"\bon_trial\x18$ \x01(\bR\aonTrial\x12<\n" +
+	"\x0egroup_settings\x18( \x01(\v2\x15.tasklet.v1.TaskGroupR\rgroupSettings\x12\x1d\n" +
+	"\n" +
+	"group_size\x18) \x01(\rR\tgroupSize\x12J\n" +
+	"\x14health_check_failure\x18* \x01(\v2\x18.tasklet.v1.CheckFailureR\x12healthCheckFailure\x12=\n" +
+	"\rcheck_failure\x18+ \x01(\v2\x18.tasklet.v1.CheckFailureR\fcheckFailure\"p\n" +
+	"\fCheckFailure\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
+	"\x06output\x18\x03 \x01(\tR\x06output\"\xe2\x04\n" +
 	"\tTaskStats\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x124\n" +
 	"\bcpu_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12G\n" +
@@ -1619,7 +2036,11 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\x12memory_limit_bytes\x18\t \x01(\x04R\x10memoryLimitBytes\x12\x1b\n" +
 	"\tcpu_limit\x18\n" +
 	" \x01(\x01R\bcpuLimit\x12(\n" +
-	"\x10disk_limit_bytes\x18\v \x01(\x04R\x0ediskLimitBytes*\xc4\x01\n" +
+	"\x10disk_limit_bytes\x18\v \x01(\x04R\x0ediskLimitBytes\x12\x1b\n" +
+	"\toom_kills\x18\x14 \x01(\x04R\boomKills\x125\n" +
+	"\x17memory_with_cache_bytes\x18\x15 \x01(\x04R\x14memoryWithCacheBytes\x12\x1f\n" +
+	"\vcpu_request\x18\x16 \x01(\x01R\n" +
+	"cpuRequest*\x8d\x02\n" +
 	"\vLaunchStage\x12\x1c\n" +
 	"\x18LAUNCH_STAGE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12LAUNCH_STAGE_IMAGE\x10\x01\x12\x18\n" +
@@ -1627,7 +2048,10 @@ const file_tasklet_v1_task_proto_rawDesc = "" +
 	"\x14LAUNCH_STAGE_SANDBOX\x10\x03\x12\x16\n" +
 	"\x12LAUNCH_STAGE_FETCH\x10\x04\x12\x19\n" +
 	"\x15LAUNCH_STAGE_WORKLOAD\x10\x05\x12\x18\n" +
-	"\x14LAUNCH_STAGE_PROCESS\x10\x06*a\n" +
+	"\x14LAUNCH_STAGE_PROCESS\x10\x06\x12\x16\n" +
+	"\x12LAUNCH_STAGE_QUEUE\x10\a\x12\x18\n" +
+	"\x14LAUNCH_STAGE_BACKOFF\x10\b\x12\x15\n" +
+	"\x11LAUNCH_STAGE_STOP\x10\t*a\n" +
 	"\fOutputStream\x12\x1d\n" +
 	"\x19OUTPUT_STREAM_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14OUTPUT_STREAM_STDOUT\x10\x01\x12\x18\n" +
@@ -1646,79 +2070,103 @@ func file_tasklet_v1_task_proto_rawDescGZIP() []byte {
 }
 
 var file_tasklet_v1_task_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tasklet_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_tasklet_v1_task_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_tasklet_v1_task_proto_goTypes = []any{
 	(LaunchStage)(0),              // 0: tasklet.v1.LaunchStage
 	(OutputStream)(0),             // 1: tasklet.v1.OutputStream
 	(*TaskSpec)(nil),              // 2: tasklet.v1.TaskSpec
-	(*TaskGroup)(nil),             // 3: tasklet.v1.TaskGroup
-	(*SharedVolume)(nil),          // 4: tasklet.v1.SharedVolume
-	(*Uri)(nil),                   // 5: tasklet.v1.Uri
-	(*OutputRotation)(nil),        // 6: tasklet.v1.OutputRotation
-	(*Check)(nil),                 // 7: tasklet.v1.Check
-	(*HttpProbe)(nil),             // 8: tasklet.v1.HttpProbe
-	(*TcpProbe)(nil),              // 9: tasklet.v1.TcpProbe
-	(*HealthCheck)(nil),           // 10: tasklet.v1.HealthCheck
-	(*Command)(nil),               // 11: tasklet.v1.Command
-	(*EnvironmentVariable)(nil),   // 12: tasklet.v1.EnvironmentVariable
-	(*KillPolicy)(nil),            // 13: tasklet.v1.KillPolicy
-	(*TaskRef)(nil),               // 14: tasklet.v1.TaskRef
-	(*Task)(nil),                  // 15: tasklet.v1.Task
-	(*TaskStats)(nil),             // 16: tasklet.v1.TaskStats
-	nil,                           // 17: tasklet.v1.TaskSpec.LabelsEntry
-	nil,                           // 18: tasklet.v1.TaskSpec.RequiredAttributesEntry
-	(*Resource)(nil),              // 19: tasklet.v1.Resource
-	(*Limits)(nil),                // 20: tasklet.v1.Limits
-	(*Container)(nil),             // 21: tasklet.v1.Container
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(Network)(0),                  // 23: tasklet.v1.Network
-	(*PortMapping)(nil),           // 24: tasklet.v1.PortMapping
-	(*Status)(nil),                // 25: tasklet.v1.Status
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*MesosSettings)(nil),         // 3: tasklet.v1.MesosSettings
+	(*TaskGroup)(nil),             // 4: tasklet.v1.TaskGroup
+	(*SharedVolume)(nil),          // 5: tasklet.v1.SharedVolume
+	(*Uri)(nil),                   // 6: tasklet.v1.Uri
+	(*OutputRotation)(nil),        // 7: tasklet.v1.OutputRotation
+	(*Check)(nil),                 // 8: tasklet.v1.Check
+	(*HttpProbe)(nil),             // 9: tasklet.v1.HttpProbe
+	(*TcpProbe)(nil),              // 10: tasklet.v1.TcpProbe
+	(*HealthCheck)(nil),           // 11: tasklet.v1.HealthCheck
+	(*Command)(nil),               // 12: tasklet.v1.Command
+	(*EnvironmentVariable)(nil),   // 13: tasklet.v1.EnvironmentVariable
+	(*KillPolicy)(nil),            // 14: tasklet.v1.KillPolicy
+	(*TaskRef)(nil),               // 15: tasklet.v1.TaskRef
+	(*Task)(nil),                  // 16: tasklet.v1.Task
+	(*CheckFailure)(nil),          // 17: tasklet.v1.CheckFailure
+	(*TaskStats)(nil),             // 18: tasklet.v1.TaskStats
+	nil,                           // 19: tasklet.v1.TaskSpec.LabelsEntry
+	nil,                           // 20: tasklet.v1.TaskSpec.RequiredAttributesEntry
+	(*Resource)(nil),              // 21: tasklet.v1.Resource
+	(*Limits)(nil),                // 22: tasklet.v1.Limits
+	(*Container)(nil),             // 23: tasklet.v1.Container
+	(*VolumeMount)(nil),           // 24: tasklet.v1.VolumeMount
+	(*Rlimit)(nil),                // 25: tasklet.v1.Rlimit
+	(OomPolicy)(0),                // 26: tasklet.v1.OomPolicy
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*RestartPolicy)(nil),         // 28: tasklet.v1.RestartPolicy
+	(*ReservedResources)(nil),     // 29: tasklet.v1.ReservedResources
+	(Network)(0),                  // 30: tasklet.v1.Network
+	(*PortMapping)(nil),           // 31: tasklet.v1.PortMapping
+	(*Status)(nil),                // 32: tasklet.v1.Status
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*Attempt)(nil),               // 34: tasklet.v1.Attempt
+	(*QueuePlace)(nil),            // 35: tasklet.v1.QueuePlace
+	(*Usage)(nil),                 // 36: tasklet.v1.Usage
 }
 var file_tasklet_v1_task_proto_depIdxs = []int32{
-	11, // 0: tasklet.v1.TaskSpec.command:type_name -> tasklet.v1.Command
-	19, // 1: tasklet.v1.TaskSpec.resources:type_name -> tasklet.v1.Resource
-	20, // 2: tasklet.v1.TaskSpec.limits:type_name -> tasklet.v1.Limits
-	13, // 3: tasklet.v1.TaskSpec.kill_policy:type_name -> tasklet.v1.KillPolicy
-	17, // 4: tasklet.v1.TaskSpec.labels:type_name -> tasklet.v1.TaskSpec.LabelsEntry
-	18, // 5: tasklet.v1.TaskSpec.required_attributes:type_name -> tasklet.v1.TaskSpec.RequiredAttributesEntry
-	21, // 6: tasklet.v1.TaskSpec.container:type_name -> tasklet.v1.Container
-	5,  // 7: tasklet.v1.TaskSpec.uris:type_name -> tasklet.v1.Uri
-	10, // 8: tasklet.v1.TaskSpec.health_check:type_name -> tasklet.v1.HealthCheck
-	7,  // 9: tasklet.v1.TaskSpec.check:type_name -> tasklet.v1.Check
-	22, // 10: tasklet.v1.TaskSpec.max_completion_time:type_name -> google.protobuf.Duration
-	6,  // 11: tasklet.v1.TaskSpec.output_rotation:type_name -> tasklet.v1.OutputRotation
-	2,  // 12: tasklet.v1.TaskGroup.tasks:type_name -> tasklet.v1.TaskSpec
-	23, // 13: tasklet.v1.TaskGroup.network:type_name -> tasklet.v1.Network
-	24, // 14: tasklet.v1.TaskGroup.port_mappings:type_name -> tasklet.v1.PortMapping
-	4,  // 15: tasklet.v1.TaskGroup.volumes:type_name -> tasklet.v1.SharedVolume
-	11, // 16: tasklet.v1.Check.command:type_name -> tasklet.v1.Command
-	8,  // 17: tasklet.v1.Check.http:type_name -> tasklet.v1.HttpProbe
-	9,  // 18: tasklet.v1.Check.tcp:type_name -> tasklet.v1.TcpProbe
-	22, // 19: tasklet.v1.Check.delay:type_name -> google.protobuf.Duration
-	22, // 20: tasklet.v1.Check.interval:type_name -> google.protobuf.Duration
-	22, // 21: tasklet.v1.Check.timeout:type_name -> google.protobuf.Duration
-	7,  // 22: tasklet.v1.HealthCheck.check:type_name -> tasklet.v1.Check
-	22, // 23: tasklet.v1.HealthCheck.grace_period:type_name -> google.protobuf.Duration
-	12, // 24: tasklet.v1.Command.environment:type_name -> tasklet.v1.EnvironmentVariable
-	22, // 25: tasklet.v1.KillPolicy.grace_period:type_name -> google.protobuf.Duration
-	2,  // 26: tasklet.v1.Task.spec:type_name -> tasklet.v1.TaskSpec
-	25, // 27: tasklet.v1.Task.status:type_name -> tasklet.v1.Status
-	26, // 28: tasklet.v1.Task.create_time:type_name -> google.protobuf.Timestamp
-	26, // 29: tasklet.v1.Task.start_time:type_name -> google.protobuf.Timestamp
-	26, // 30: tasklet.v1.Task.finish_time:type_name -> google.protobuf.Timestamp
-	0,  // 31: tasklet.v1.Task.stage:type_name -> tasklet.v1.LaunchStage
-	26, // 32: tasklet.v1.Task.stage_time:type_name -> google.protobuf.Timestamp
-	25, // 33: tasklet.v1.Task.timeline:type_name -> tasklet.v1.Status
-	26, // 34: tasklet.v1.TaskStats.time:type_name -> google.protobuf.Timestamp
-	22, // 35: tasklet.v1.TaskStats.cpu_time:type_name -> google.protobuf.Duration
-	22, // 36: tasklet.v1.TaskStats.cpu_throttled_time:type_name -> google.protobuf.Duration
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	12, // 0: tasklet.v1.TaskSpec.command:type_name -> tasklet.v1.Command
+	21, // 1: tasklet.v1.TaskSpec.resources:type_name -> tasklet.v1.Resource
+	22, // 2: tasklet.v1.TaskSpec.limits:type_name -> tasklet.v1.Limits
+	14, // 3: tasklet.v1.TaskSpec.kill_policy:type_name -> tasklet.v1.KillPolicy
+	19, // 4: tasklet.v1.TaskSpec.labels:type_name -> tasklet.v1.TaskSpec.LabelsEntry
+	20, // 5: tasklet.v1.TaskSpec.required_attributes:type_name -> tasklet.v1.TaskSpec.RequiredAttributesEntry
+	23, // 6: tasklet.v1.TaskSpec.container:type_name -> tasklet.v1.Container
+	24, // 7: tasklet.v1.TaskSpec.volumes:type_name -> tasklet.v1.VolumeMount
+	25, // 8: tasklet.v1.TaskSpec.rlimits:type_name -> tasklet.v1.Rlimit
+	26, // 9: tasklet.v1.TaskSpec.oom_policy:type_name -> tasklet.v1.OomPolicy
+	6,  // 10: tasklet.v1.TaskSpec.uris:type_name -> tasklet.v1.Uri
+	11, // 11: tasklet.v1.TaskSpec.health_check:type_name -> tasklet.v1.HealthCheck
+	8,  // 12: tasklet.v1.TaskSpec.check:type_name -> tasklet.v1.Check
+	27, // 13: tasklet.v1.TaskSpec.max_completion_time:type_name -> google.protobuf.Duration
+	7,  // 14: tasklet.v1.TaskSpec.output_rotation:type_name -> tasklet.v1.OutputRotation
+	28, // 15: tasklet.v1.TaskSpec.restart_policy:type_name -> tasklet.v1.RestartPolicy
+	3,  // 16: tasklet.v1.TaskSpec.mesos:type_name -> tasklet.v1.MesosSettings
+	29, // 17: tasklet.v1.MesosSettings.reserved:type_name -> tasklet.v1.ReservedResources
+	2,  // 18: tasklet.v1.TaskGroup.tasks:type_name -> tasklet.v1.TaskSpec
+	30, // 19: tasklet.v1.TaskGroup.network:type_name -> tasklet.v1.Network
+	31, // 20: tasklet.v1.TaskGroup.port_mappings:type_name -> tasklet.v1.PortMapping
+	5,  // 21: tasklet.v1.TaskGroup.volumes:type_name -> tasklet.v1.SharedVolume
+	12, // 22: tasklet.v1.Check.command:type_name -> tasklet.v1.Command
+	9,  // 23: tasklet.v1.Check.http:type_name -> tasklet.v1.HttpProbe
+	10, // 24: tasklet.v1.Check.tcp:type_name -> tasklet.v1.TcpProbe
+	27, // 25: tasklet.v1.Check.delay:type_name -> google.protobuf.Duration
+	27, // 26: tasklet.v1.Check.interval:type_name -> google.protobuf.Duration
+	27, // 27: tasklet.v1.Check.timeout:type_name -> google.protobuf.Duration
+	8,  // 28: tasklet.v1.HealthCheck.check:type_name -> tasklet.v1.Check
+	27, // 29: tasklet.v1.HealthCheck.grace_period:type_name -> google.protobuf.Duration
+	13, // 30: tasklet.v1.Command.environment:type_name -> tasklet.v1.EnvironmentVariable
+	27, // 31: tasklet.v1.KillPolicy.grace_period:type_name -> google.protobuf.Duration
+	2,  // 32: tasklet.v1.Task.spec:type_name -> tasklet.v1.TaskSpec
+	32, // 33: tasklet.v1.Task.status:type_name -> tasklet.v1.Status
+	33, // 34: tasklet.v1.Task.create_time:type_name -> google.protobuf.Timestamp
+	33, // 35: tasklet.v1.Task.start_time:type_name -> google.protobuf.Timestamp
+	33, // 36: tasklet.v1.Task.finish_time:type_name -> google.protobuf.Timestamp
+	0,  // 37: tasklet.v1.Task.stage:type_name -> tasklet.v1.LaunchStage
+	33, // 38: tasklet.v1.Task.stage_time:type_name -> google.protobuf.Timestamp
+	32, // 39: tasklet.v1.Task.timeline:type_name -> tasklet.v1.Status
+	34, // 40: tasklet.v1.Task.attempts:type_name -> tasklet.v1.Attempt
+	33, // 41: tasklet.v1.Task.restart_time:type_name -> google.protobuf.Timestamp
+	35, // 42: tasklet.v1.Task.queue:type_name -> tasklet.v1.QueuePlace
+	36, // 43: tasklet.v1.Task.usage:type_name -> tasklet.v1.Usage
+	4,  // 44: tasklet.v1.Task.group_settings:type_name -> tasklet.v1.TaskGroup
+	17, // 45: tasklet.v1.Task.health_check_failure:type_name -> tasklet.v1.CheckFailure
+	17, // 46: tasklet.v1.Task.check_failure:type_name -> tasklet.v1.CheckFailure
+	33, // 47: tasklet.v1.CheckFailure.time:type_name -> google.protobuf.Timestamp
+	33, // 48: tasklet.v1.TaskStats.time:type_name -> google.protobuf.Timestamp
+	27, // 49: tasklet.v1.TaskStats.cpu_time:type_name -> google.protobuf.Duration
+	27, // 50: tasklet.v1.TaskStats.cpu_throttled_time:type_name -> google.protobuf.Duration
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_tasklet_v1_task_proto_init() }
@@ -1727,22 +2175,26 @@ func file_tasklet_v1_task_proto_init() {
 		return
 	}
 	file_tasklet_v1_container_proto_init()
+	file_tasklet_v1_process_proto_init()
+	file_tasklet_v1_reservation_proto_init()
 	file_tasklet_v1_resources_proto_init()
+	file_tasklet_v1_restart_proto_init()
 	file_tasklet_v1_status_proto_init()
-	file_tasklet_v1_task_proto_msgTypes[3].OneofWrappers = []any{}
-	file_tasklet_v1_task_proto_msgTypes[5].OneofWrappers = []any{
+	file_tasklet_v1_volume_proto_init()
+	file_tasklet_v1_task_proto_msgTypes[4].OneofWrappers = []any{}
+	file_tasklet_v1_task_proto_msgTypes[6].OneofWrappers = []any{
 		(*Check_Command)(nil),
 		(*Check_Http)(nil),
 		(*Check_Tcp)(nil),
 	}
-	file_tasklet_v1_task_proto_msgTypes[8].OneofWrappers = []any{}
+	file_tasklet_v1_task_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tasklet_v1_task_proto_rawDesc), len(file_tasklet_v1_task_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

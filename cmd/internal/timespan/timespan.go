@@ -1,4 +1,5 @@
-// Package timespan reads lengths of time as people write them.
+// Package timespan reads lengths of time as people write them, for the flags and files of taskletd,
+// tasklet-mesos and taskctl. It is pure.
 package timespan
 
 import (
@@ -33,7 +34,8 @@ func Parse(text string) (total time.Duration, err error) {
 		match := part.FindStringSubmatch(rest)
 		var unit time.Duration
 		if match != nil {
-			if unit = units[match[2]]; unit == 0 && len(match[2]) > 2 {
+			unit = units[match[2]]
+			if unit == 0 && len(match[2]) > 2 {
 				unit = units[strings.TrimSuffix(match[2], "s")]
 			}
 		}
@@ -45,7 +47,8 @@ func Parse(text string) (total time.Duration, err error) {
 		if float64(total)+span >= math.MaxInt64 {
 			return 0, fmt.Errorf("%.80q is over the longest time, 292 years", text)
 		}
-		total, rest = total+time.Duration(span), rest[len(match[0]):]
+		total += time.Duration(span)
+		rest = rest[len(match[0]):]
 	}
 	return total, nil
 }

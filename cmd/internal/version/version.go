@@ -1,4 +1,4 @@
-// Package version names the build.
+// Package version names the build. Every program prints it for --version.
 package version
 
 // Version is set by the Makefile.

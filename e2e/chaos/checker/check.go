@@ -18,7 +18,11 @@ const (
 	RunsOnce Claim = "runs once"
 	InOrder  Claim = "updates in order"
 	InBounds Claim = "use within the total"
+	OnTime   Claim = "deadlines hold"
+	Exact    Claim = "input arrives once"
 	NoLeak   Claim = "no leak"
+	// KeepsName is what MESOS-8519 broke: a job lost its name with the agent, which had its only handle.
+	KeepsName Claim = "a job keeps its name"
 )
 
 // Violation is a claim that the history breaks.
@@ -33,18 +37,25 @@ func (v Violation) String() string { return fmt.Sprintf("%s: %s %s", v.Claim, v.
 // Node is what the checker is told of the node.
 type Node struct {
 	Slots int
-	// KeepsStatus is true from Linux 6.15, where a status outlives the keeper.
+	// KeepsStatus is true from Linux 6.15, where a status outlives both daemon and keeper.
 	KeepsStatus bool
 	// DropsOOMCount is true for systemd on cgroup v1, where a container's count goes with its scope.
 	DropsOOMCount bool
+	// Windows is true for job objects. There a kill gives an exit code, and a record lasts only while some process holds it.
+	Windows bool
 }
 
 // Report is the verdict, with how much it rests on.
 type Report struct {
 	Violations              []Violation
 	Tasks, Containers, Pods int
-	Refusals, Updates       int
-	Faults                  map[Fault]int
+	Streams                 int
+	// Assigned counts the Tasks that a custom executor ran, and OnReserved those on reservations.
+	Assigned, OnReserved int
+	Refusals, Updates    int
+	// Names counts the jobs whose handles were counted.
+	Names  int
+	Faults map[Fault]int
 	// Excused counts the tasks whose own end a fault was allowed to hide, by how.
 	Excused map[string]int
 }
@@ -62,6 +73,8 @@ type judge struct {
 	Report
 	// spans has the faults that struck the whole node.
 	spans []span
+	// executorAsked has the line on which each custom executor was first named.
+	executorAsked map[string]int
 }
 
 // task is the events of one task, container or pod.
@@ -93,6 +106,12 @@ func (t *task) end() Event {
 	return Event{Status: Status{Code: NoCode}, line: never}
 }
 
+// attempts is how often the task runs if it is left alone.
+func (t *task) attempts() int { return 1 + t.Restarts }
+
+// neverBegun is true if some attempt did not get as far as its first act.
+func (t *task) neverBegun() bool { return len(t.all(Ran)) < t.attempts() }
+
 func (t *task) wasRunning() bool {
 	return slices.ContainsFunc(t.all(Seen, Update), func(e Event) bool { return e.Status.State == pb.TaskState_TASK_RUNNING })
 }
@@ -103,7 +122,17 @@ func (t *task) struck(fault Fault) bool {
 
 // during reports whether one of the faults was in force between two lines.
 func (j *judge) during(from, to int, faults ...Fault) bool {
-	return slices.ContainsFunc(j.spans, func(s span) bool { return s.from <= to && s.to >= from && slices.Contains(faults, s.fault) })
+	return j.times(from, to, faults...) > 0
+}
+
+// times counts how often that was so.
+func (j *judge) times(from, to int, faults ...Fault) (count int) {
+	for _, s := range j.spans {
+		if s.from <= to && s.to >= from && slices.Contains(faults, s.fault) {
+			count++
+		}
+	}
+	return count
 }
 
 func (j *judge) broke(claim Claim, name, format string, args ...any) {
@@ -112,15 +141,28 @@ func (j *judge) broke(claim Claim, name, format string, args ...any) {
 
 // Check judges a history that Read gave.
 func Check(events []Event, node Node) Report {
-	j := &judge{Node: node, Report: Report{Faults: map[Fault]int{}, Excused: map[string]int{}}}
+	j := &judge{Node: node, executorAsked: map[string]int{}, Report: Report{Faults: map[Fault]int{}, Excused: map[string]int{}}}
 	tasks := j.sort(events)
 	for _, t := range tasks {
+		if t.Executor {
+			j.executorAsked[t.name] = t.first(Asked)
+		}
+		if t.Executor || t.Reservation {
+			continue
+		}
 		j.count(t)
 		j.checkOnce(t)
-		if !t.Pod {
+		if t.AssignedTo != "" {
+			j.checkAssigned(t)
+			j.checkUpdates(t)
+		} else if !t.Pod {
 			j.checkEnd(t)
+			j.checkRestarts(t)
+			j.checkDeadlines(t)
 			j.checkOutput(t)
 			j.checkUpdates(t)
+			j.checkStreams(t)
+			j.checkName(t)
 		}
 	}
 	j.checkSlots(tasks, events)
@@ -165,14 +207,23 @@ func (j *judge) count(t *task) {
 		j.Pods++
 	case t.CRI:
 		j.Containers++
+	case t.AssignedTo != "":
+		j.Tasks++
+		j.Assigned++
+	case t.OnReserved:
+		j.Tasks++
+		j.OnReserved++
 	default:
 		j.Tasks++
 	}
 }
 
 func (j *judge) checkOnce(t *task) {
-	if runs := len(t.all(Ran)); runs > 1 {
+	if runs := len(t.all(Ran)); runs > t.attempts() {
 		j.broke(RunsOnce, t.name, "ran %d times", runs)
+	}
+	if (t.Queued || t.OnReserved) && t.first(Refused) != never {
+		j.broke(InBounds, t.name, "was refused for want of room, though it was to wait or had a reservation")
 	}
 	if t.first(Refused) != never && t.first(Ran, Seen, Update) != never {
 		j.broke(RunsOnce, t.name, "was refused, yet line %d has it", t.first(Ran, Seen, Update))

@@ -9,6 +9,9 @@ import (
 
 const sigkill, sigterm = 9, 15
 
+// deathsToGiveUp is how many deaths of the daemon a launch may be under way at.
+const deathsToGiveUp = 3
+
 // keeperDeaths are the faults that a keeper does not survive.
 var keeperDeaths = []Fault{KillKeeper, KillBoth, Reboot}
 
@@ -30,7 +33,7 @@ func (j *judge) checkEnd(t *task) {
 		return
 	}
 	if t.struck(DamageRecord) {
-		if !j.killAsked(t, end.line) && !j.during(t.first(Asked), end.line, keeperDeaths...) {
+		if !j.killAsked(t, end.line) && !j.during(t.first(Asked), end.line, Reboot) {
 			j.broke(TrueEnd, t.name, "was ended unasked for its damaged record, by line %d", end.line)
 		}
 		return
@@ -45,10 +48,15 @@ func (j *judge) killAsked(t *task, line int) bool {
 	return t.first(Kill) < line || !t.CRI && j.during(t.first(Asked), line, Drain)
 }
 
-// mayForget is true after a reboot, and for an ended task that only the disk could remember.
+// mayForget is true after a reboot that came before the task's end was reported, and
+// for an ended task that only the disk could remember. CRI's containers have no history.
 func (j *judge) mayForget(t *task, line int) bool {
 	from := t.first(Asked)
-	return j.during(from, line, Reboot) || t.struck(DamageRecord) ||
+	reported := min(t.end().line, line)
+	if t.CRI {
+		reported = line
+	}
+	return j.during(from, reported, Reboot) || t.struck(DamageRecord) || j.mayLoseRecord(t, reported) ||
 		!t.CRI && (!t.Acknowledges || t.end().line < line || t.first(Abandoned) < line) && j.during(from, line, FullDisk, DamageFile, NoDescriptors)
 }
 
@@ -74,14 +82,20 @@ func (j *judge) checkSteady(t *task, end Event) {
 func (j *judge) untrue(t *task, end Event) string {
 	s, asked := end.Status, j.killAsked(t, end.line)
 	switch {
-	case !t.CRI && !slices.Contains(statesFor(s, asked), s.State) && (!t.Overdue || s.State != pb.TaskState_TASK_FAILED):
+	case !t.CRI && !slices.Contains(statesFor(s, asked), s.State) && (!s.Overdue || s.State != pb.TaskState_TASK_FAILED):
 		return "the state does not fit"
 	case s.OOM && t.Fate != Overeats:
 		return "it had memory enough"
 	case s.NeverStarted:
 		return j.untrueRefusal(t, end, asked)
-	case !s.known() && s.State == pb.TaskState_TASK_KILLED && t.first(Ran) == never && !t.wasRunning():
-		return "" // a teardown or a drain came before its start
+	case !s.known() && s.State == pb.TaskState_TASK_KILLED && t.neverBegun() && (t.Restarts > 0 || !t.wasRunning()):
+		return "" // a teardown or a drain came before its start, or between two attempts
+	case j.cutShortByDisk(t):
+		j.Excused["start cut short on a full disk"]++
+		return ""
+	case !s.known() && j.mayLoseLaunch(t, end):
+		j.Excused["launch lost with the keeper"]++
+		return ""
 	case !s.known():
 		if !j.mayLoseStatus(t, end) {
 			return "no fault can have hidden its status"
@@ -98,6 +112,8 @@ func (j *judge) untrue(t *task, end Event) string {
 		ownDoing && t.Fate == Overeats && s.Signal == sigkill && s.OOM,
 		t.first(Signalled) < end.line && s.Signal == t.Signal,
 		asked && (s.Signal == sigterm || s.Signal == sigkill),
+		asked && j.Windows && (s.Code == killedCode || s.Code == interruptedCode),
+		s.Overdue && s.Signal == sigkill,
 		t.struck(RemoveCgroup) && s.Signal == sigkill:
 		return ""
 	case ownDoing && t.Fate == Overeats && s.Signal == sigkill && j.mayMissOOM(t, end):
@@ -127,31 +143,43 @@ func statesFor(s Status, killAsked bool) (states []pb.TaskState) {
 
 func (j *judge) untrueRefusal(t *task, end Event, killAsked bool) string {
 	switch {
-	case t.first(Ran) != never:
+	case !t.neverBegun():
 		return "it did start"
 	case t.Fate == CannotStart, killAsked:
-	case j.during(t.first(Asked), end.line, FullDisk, NoDescriptors, DamageFile), j.during(t.first(Asked), end.line, keeperDeaths...):
-		j.Excused["launch failed"]++
+	case j.during(t.first(Asked), end.line, NoDescriptors):
+		j.Excused["launch failed for want of descriptors"]++
+	case j.during(t.first(Asked), end.line, FullDisk, DamageFile) && !strings.Contains(end.Text, "launcher"):
+		j.Excused["launch failed on a full or damaged disk"]++
+	case j.times(t.first(Asked), end.line, KillDaemon, KillBoth) >= deathsToGiveUp:
+		j.Excused["launch given up"]++
 	default:
 		return "nothing kept it from starting"
 	}
 	return ""
 }
 
-// mayLoseStatus is true if both processes were down. The keeper's death alone
-// excuses only a launch under way, unless the kernel is old.
+// checkRestarts wants a task that fails to have had every attempt that its policy gives.
+func (j *judge) checkRestarts(t *task) {
+	from, end := t.first(Asked), t.end().line
+	switch {
+	case t.Restarts == 0, end == never, !t.neverBegun():
+	case j.killAsked(t, end), j.during(from, end, Reboot):
+	case j.during(from, end, NoDescriptors, FullDisk, DamageFile):
+		j.Excused["attempt failed to start"]++
+	default:
+		j.broke(TrueEnd, t.name, "ended on line %d after %d of its %d attempts", end, len(t.all(Ran)), t.attempts())
+	}
+}
+
+// cutShortByDisk is true of a container that crun has killed as it began, for want of room for its state.
+func (j *judge) cutShortByDisk(t *task) bool {
+	end := t.end()
+	return !end.Status.known() && !end.Status.NeverStarted && strings.Contains(end.Text, "crun failed") && j.during(t.first(Asked), end.line, FullDisk)
+}
+
+// mayLoseStatus is true only on a kernel that tells a status to none but the process's parent.
 func (j *judge) mayLoseStatus(t *task, end Event) bool {
-	until := end.line
-	for _, e := range t.all(Seen, Update) {
-		if j.KeepsStatus && e.Status.State == pb.TaskState_TASK_RUNNING && e.line < t.first(Ending, Kill, Signalled, Began) {
-			until = min(until, e.line)
-		}
-	}
-	from := t.first(Asked)
-	if j.during(from, end.line, NoDescriptors) { // the daemon may have no handle of it
-		until = end.line
-	}
-	return j.during(from, end.line, KillBoth, Reboot) || j.during(from, until, KillKeeper)
+	return !j.KeepsStatus && j.during(t.first(Asked), end.line, KillKeeper, KillBoth)
 }
 
 // mayMissOOM is true of a container whose count goes with it, if its launch was not over or the keeper was dead.
@@ -162,16 +190,24 @@ func (j *judge) mayMissOOM(t *task, end Event) bool {
 	return t.CRI && j.DropsOOMCount && (!launched || j.during(t.first(Asked), end.line, KillKeeper, KillBoth))
 }
 
-// checkOutput knows that a task prints its name between its first act and its last.
+// checkOutput wants each stream byte for byte, or its beginning if the task did not live to print it all.
 func (j *judge) checkOutput(t *task) {
+	runs := max(1, len(t.all(Ran)))
+	stdout, stderr := t.Output(t.name)
+	stdout = strings.Repeat(stdout, runs)
+	stderr = strings.Repeat(stderr, runs)
 	for _, e := range t.all(Output) {
-		from, want := t.first(Asked), t.name+"\n"
+		from := t.first(Asked)
 		switch {
-		case e.Text == want, e.Text == "" && t.first(Ending) == never, j.during(from, e.line, FullDisk, Reboot):
-		case t.Copied && e.Text != "" && strings.ReplaceAll(e.Text, want, "") == "" && j.during(from, e.line, keeperDeaths...):
-		case t.Copied && !t.end().Status.known():
+		case e.Text == stdout && e.Stderr == stderr:
+		case t.first(Ran) == never && e.Text == "": // An OCI runtime says on stderr why it could not start it.
+		case len(t.all(Printed)) < runs && strings.HasPrefix(stdout, e.Text) && strings.HasPrefix(stderr, e.Stderr):
+		case j.cutShortByDisk(t) && strings.HasPrefix(stdout, e.Text): // crun adds its own words to stderr.
+		case j.during(from, e.line, Reboot), t.struck(DamageRecord) && j.during(from, e.line, keeperDeaths...):
+			j.Excused["output cut short"]++
 		default:
-			j.broke(TrueEnd, t.name, "printed its name once, but line %d has %q", e.line, e.Text)
+			j.broke(TrueEnd, t.name, "printed %d and %d bytes, but line %d has %d and %d: %.200q and %.200q",
+				len(stdout), len(stderr), e.line, len(e.Text), len(e.Stderr), e.Text, e.Stderr)
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Package checker judges the history of a node under faults. It shares no code
-// with the server: it knows the API's names, and what docs/reliability.md promises.
+// with the server: it knows the API's names, and what docs/internals/reliability.md promises.
 //
 // A history is one file of JSON lines. The clients, the faults and the tasks
 // themselves all append to it, so its order is the true order of events. An
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	pb "tasklet/api/tasklet/v1"
 )
@@ -38,12 +39,25 @@ const (
 	Seen   Kind = "seen"
 	Update Kind = "update"
 	Ack    Kind = "ack"
+	// Reported has the UUID of an update that the node has acknowledged to the task's custom executor.
+	Reported Kind = "reported"
 	// Drained says that the node has no update of the task left to send.
 	Drained Kind = "drained"
 	// Forgotten says that the node does not know the task.
 	Forgotten Kind = "forgotten"
-	// Output has in Text all that the ended task printed, which should be its name.
+	// Printed is the task's own word that it has written all of its Plan's Output.
+	Printed Kind = "printed"
+	// Output has in Text and Stderr all that the node has of the ended task's two streams.
 	Output Kind = "output"
+	// Overstayed says that it still ran long after a deadline, with the daemon down.
+	Overstayed Kind = "overstayed"
+	// Sent has in Text a digest of what a client is to send through a Stream, and Heard
+	// one of what came out of it. Cut has the error that the client got instead.
+	Sent  Kind = "sent"
+	Heard Kind = "heard"
+	Cut   Kind = "cut"
+	// Holders has in Slots how many handles others had to the job of a running task, with daemon and keeper dead.
+	Holders Kind = "holders"
 	// Gave has in Text a pod's address.
 	Gave Kind = "gave"
 
@@ -100,15 +114,37 @@ type Plan struct {
 	Code   uint32 `json:",omitempty"`
 	Signal uint32 `json:",omitempty"`
 	Slots  int    `json:",omitempty"`
-	// Overdue has a time limit, and Copied has output that passes through the keeper.
-	Overdue bool `json:",omitempty"`
-	Copied  bool `json:",omitempty"`
+	// MaxTime is its time limit, and Grace the grace period of a kill.
+	MaxTime time.Duration `json:",omitempty"`
+	Grace   time.Duration `json:",omitempty"`
+	// Restarts is how often its policy starts it again. Such a task fails each time.
+	Restarts int `json:",omitempty"`
+	// Queued says that it is to wait for room.
+	Queued bool `json:",omitempty"`
+	// OnReserved says that its resources have been reserved for it.
+	OnReserved bool `json:",omitempty"`
+	// Lines is how many numbers it prints.
+	Lines int `json:",omitempty"`
 	// Acknowledges and PartitionAware describe its framework.
 	Acknowledges   bool `json:",omitempty"`
 	PartitionAware bool `json:",omitempty"`
 	// CRI marks a container, and Pod a pod, which has no fate.
 	CRI bool `json:",omitempty"`
 	Pod bool `json:",omitempty"`
+	// Executor marks a custom executor, which is judged by the tasks that are AssignedTo it.
+	Executor   bool   `json:",omitempty"`
+	AssignedTo string `json:",omitempty"`
+	// Reservation marks what is no task, but holds its Slots from Ran to Ending.
+	Reservation bool `json:",omitempty"`
+}
+
+// Output is what each run of a task prints: its name on both streams, before and after the numbers on stdout.
+func (p Plan) Output(name string) (stdout, stderr string) {
+	text := []byte(name + "\n")
+	for number := 1; number <= p.Lines; number++ {
+		text = fmt.Appendln(text, number)
+	}
+	return string(text) + name, name + " begins\n" + name + " ends\n"
 }
 
 // Status is what the node said of a task. Code is NoCode unless it exited.
@@ -118,6 +154,24 @@ type Status struct {
 	Signal       uint32 `json:",omitempty"`
 	OOM          bool   `json:",omitempty"`
 	NeverStarted bool   `json:",omitempty"`
+	// Overdue gives its time limit as the cause.
+	Overdue bool `json:",omitempty"`
+}
+
+// StatusOf converts a status of the Task API.
+func StatusOf(s *pb.Status) Status {
+	status := Status{
+		State: s.GetState(), Code: NoCode, Signal: s.GetSignal().GetNumber(), OOM: s.GetReason() == pb.Reason_REASON_CONTAINER_LIMITATION_MEMORY,
+		NeverStarted: s.GetReason() == pb.Reason_REASON_CONTAINER_LAUNCH_FAILED || s.GetReason() == pb.Reason_REASON_TASK_KILLED_DURING_LAUNCH,
+	}
+	status.Overdue = s.GetReason() == pb.Reason_REASON_MAX_COMPLETION_TIME_REACHED
+	if s.GetReason() == pb.Reason_REASON_CONTAINER_LIMITATION_DISK && s.GetOutOfDisk().GetUsedBytes() == 0 { // its fetch found no room
+		status.NeverStarted = true
+	}
+	if s.ExitCode != nil {
+		status.Code = int(s.GetExitCode())
+	}
+	return status
 }
 
 // NoCode is the Code of a task that has not exited by itself.
@@ -139,10 +193,12 @@ type Event struct {
 	Status      Status         `json:",omitzero"`
 	UUID        string         `json:",omitempty"`
 	Fault       Fault          `json:",omitempty"`
+	Stream      Stream         `json:",omitempty"`
 	Slots       int            `json:",omitempty"`
 	Counts      map[string]int `json:",omitempty"`
 	Text        string         `json:",omitempty"`
-	// Millis since the start are for a person who reads the history.
+	Stderr      string         `json:",omitempty"`
+	// Millis count from the start. The events that tasks write have none.
 	Millis int64 `json:",omitempty"`
 
 	line int

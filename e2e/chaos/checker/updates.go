@@ -13,6 +13,7 @@ func (j *judge) checkUpdates(t *task) {
 	}
 	var states []pb.TaskState
 	var head Event
+	var restarts int
 	acked, earlier := true, map[string]bool{}
 	for _, e := range t.all(Update, Ack) {
 		state := e.Status.State
@@ -24,6 +25,8 @@ func (j *judge) checkUpdates(t *task) {
 			continue
 		case e.UUID == head.UUID:
 			j.broke(InOrder, t.name, "the update of line %d came changed on line %d", head.line, e.line)
+		case state == pb.TaskState_TASK_STAGING && restarts < t.Restarts && !earlier[e.UUID] && !head.Status.Terminal():
+			restarts++ // A restart's update takes the place of any that waited.
 		case !acked:
 			j.broke(InOrder, t.name, "the update of line %d overtook that of line %d, which was not acknowledged", e.line, head.line)
 		case earlier[e.UUID], head.Status.Terminal(), state < head.Status.State, state == head.Status.State && state != pb.TaskState_TASK_RUNNING:

@@ -17,7 +17,8 @@ func (j *judge) checkSlots(tasks []*task, events []Event) {
 	type change struct{ line, slots int }
 	var changes []change
 	for _, t := range tasks {
-		if from, to := t.first(Ran), t.first(Ending, Kill, Signalled, Began); from < to && t.end().Status.known() && !j.during(t.first(Asked), to, Drain) {
+		from, to := t.first(Ran), t.first(Ending, Kill, Signalled, Began)
+		if from < to && (t.Reservation || t.end().Status.known() && !j.during(t.first(Asked), to, Drain)) {
 			changes = append(changes, change{from, t.Slots}, change{to, -t.Slots})
 		}
 	}

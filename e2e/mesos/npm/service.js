@@ -9,6 +9,7 @@ const scheduler = new Scheduler({
   masterUrl: "127.0.0.1",
   port,
   frameworkName: "sérvice",
+  user: "nobody", // the library would ask for root
   masterConnectionTimeout: 180,
   logging: { path: ".", fileName: "service.log", level: "none" },
   tasks: {

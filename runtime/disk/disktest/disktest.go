@@ -40,7 +40,9 @@ func Run(t *testing.T, d disk.Disk) {
 	t.Run("UsageCountsHardLinksOnce", func(t *testing.T) { testUsageCountsHardLinksOnce(t, d) })
 	t.Run("UsageErrors", func(t *testing.T) { testUsageErrors(t, d) })
 	t.Run("RemoveTree", func(t *testing.T) { testRemoveTree(t, d) })
-	t.Run("Fullness", func(t *testing.T) { testFullness(t, d) })
+	t.Run("Space", func(t *testing.T) { testSpace(t, d) })
+	t.Run("Links", func(t *testing.T) { testLinks(t, d) })
+	t.Run("Reserve", func(t *testing.T) { testReserve(t, d) })
 }
 
 func testUsageCountsHardLinksOnce(t *testing.T, d disk.Disk) {
@@ -77,10 +79,32 @@ func testRemoveTree(t *testing.T, d disk.Disk) {
 	require.FileExists(t, beside)
 }
 
-func testFullness(t *testing.T, d disk.Disk) {
-	fraction, err := d.Fullness(t.TempDir())
+func testSpace(t *testing.T, d disk.Disk) {
+	space, err := d.Space(t.TempDir())
 	require.NoError(t, err)
-	require.InDelta(t, 0.5, fraction, 0.5)
-	_, err = d.Fullness(filepath.Join(t.TempDir(), "missing"))
+	require.Positive(t, space.Free.Bytes)
+	require.LessOrEqual(t, space.Free.Bytes, space.Total.Bytes)
+	_, err = d.Space(filepath.Join(t.TempDir(), "missing"))
 	require.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func testLinks(t *testing.T, d disk.Disk) {
+	path := Write(t, t.TempDir()+"/one", 1)
+	require.NoError(t, os.Link(path, path+"-again"))
+	file, err := os.Open(path)
+	require.NoError(t, err)
+	defer file.Close()
+	links, err := d.Links(file)
+	require.NoError(t, err)
+	require.EqualValues(t, 2, links)
+}
+
+func testReserve(t *testing.T, d disk.Disk) {
+	reserve := disk.Reserve{Disk: d, Dir: filepath.Join(t.TempDir(), "reserve")}
+	for _, resource := range disk.Resources {
+		for _, amount := range []int64{0, 5, 5, 2, 7, 0} {
+			require.NoError(t, reserve.Resize(resource, amount))
+			require.Equal(t, amount, reserve.Held(resource))
+		}
+	}
 }

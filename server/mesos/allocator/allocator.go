@@ -1,4 +1,5 @@
-// Package allocator decides who is offered a node's free resources. It is pure.
+// Package allocator decides which framework is offered a node's free resources. It runs in
+// tasklet-mesos. It is pure: it does no I/O, and is given the time.
 package allocator
 
 import (
@@ -6,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	pb "tasklet/api/tasklet/v1"
 	"tasklet/server/resources"
 )
 
@@ -18,12 +20,14 @@ const (
 // Client is a framework in one of its roles.
 type Client struct{ Framework, Role string }
 
-// Bid is a client that wants offers of one node.
-type Bid struct {
+// Candidate is a client that wants offers of one node.
+type Candidate struct {
 	Client
 	// GPUs is whether it may be offered those.
-	GPUs    bool
-	Refused Filters
+	GPUs bool
+	// Principal, unless it is empty, is the only one whose reservations it may be offered.
+	Principal string
+	Refused   Filters
 	// LastOffer is higher for a client that was offered something more recently.
 	LastOffer uint64
 }
@@ -34,29 +38,34 @@ type Grant struct {
 	Resources resources.List
 }
 
-// Allocate gives all that is available to one bidder, by dominant resource
+// Allocate gives all that it may have of what is available to one candidate, by dominant resource
 // fairness: first among roles, then among the frameworks of a role, and between
 // equals in turn. It calls shares only if there is a choice.
-func Allocate(available resources.List, bids []Bid, now time.Time, shares func() *Shares) (Grant, bool) {
-	if available.Get(resources.CPUs).Scalar < leastCPUs && available.Get(resources.Mem).Scalar < leastMem {
+func Allocate(available resources.List, candidates []Candidate, now time.Time, shares func() *Shares) (Grant, bool) {
+	available = available.NonEmpty()
+	if !worthOffering(available) {
 		return Grant{}, false
 	}
-	all := slices.DeleteFunc(slices.Clone(available), resources.Resource.Empty)
-	plain := slices.DeleteFunc(slices.Clone(all), func(r resources.Resource) bool { return r.Name == resources.GPUs })
-	offerTo := func(bid Bid) resources.List {
-		if bid.GPUs {
-			return all
-		}
-		return plain
+	reservations := map[string]*pb.Reservation{}
+	for _, r := range available.Reserved() {
+		reservations[r.Name] = r.Reservation()
 	}
-	bids = slices.DeleteFunc(slices.Clone(bids), func(bid Bid) bool { return bid.Refused.refuse(offerTo(bid), now) })
-	if len(bids) == 0 {
+	offerTo := func(candidate Candidate) resources.List {
+		return available.Where(func(r resources.Resource) bool {
+			return (candidate.GPUs || r.PlainName() != resources.GPUs) && candidate.mayUse(reservations[r.Name])
+		})
+	}
+	candidates = slices.DeleteFunc(slices.Clone(candidates), func(candidate Candidate) bool {
+		offer := offerTo(candidate)
+		return !worthOffering(offer) || candidate.Refused.refuse(offer, now)
+	})
+	if len(candidates) == 0 {
 		return Grant{}, false
 	}
-	winner := bids[0]
-	if len(bids) > 1 {
+	winner := candidates[0]
+	if len(candidates) > 1 {
 		s := shares()
-		winner = slices.MinFunc(bids, func(a, b Bid) int {
+		winner = slices.MinFunc(candidates, func(a, b Candidate) int {
 			return cmp.Or(
 				cmp.Compare(s.dominant(s.ofRole[a.Role]), s.dominant(s.ofRole[b.Role])),
 				cmp.Compare(s.dominant(s.ofClient[a.Client]), s.dominant(s.ofClient[b.Client])),
@@ -64,6 +73,15 @@ func Allocate(available resources.List, bids []Bid, now time.Time, shares func()
 		})
 	}
 	return Grant{winner.Client, offerTo(winner)}, true
+}
+
+func (c Candidate) mayUse(reservation *pb.Reservation) bool {
+	return reservation == nil || reservation.GetRole() == c.Role && (c.Principal == "" || c.Principal == reservation.GetPrincipal())
+}
+
+// worthOffering is true of anything reserved too, or a framework could not destroy its last volume on a full node.
+func worthOffering(list resources.List) bool {
+	return list.Get(resources.CPUs).Scalar >= leastCPUs || list.Get(resources.Mem).Scalar >= leastMem || slices.ContainsFunc(list, resources.Resource.IsReserved)
 }
 
 // Shares is who holds how much of the cluster, in tasks and in offers.
@@ -79,7 +97,7 @@ type Amounts map[string]resources.Milli
 // Add leaves out ranges and sets, which count for no share.
 func (a Amounts) Add(list resources.List) {
 	for _, r := range list {
-		a[r.Name] += r.Scalar
+		a[r.PlainName()] += r.Scalar
 	}
 }
 
@@ -100,6 +118,7 @@ func (s *Shares) Add(client Client, held resources.List) {
 	s.ofRole[client.Role].Add(held)
 }
 
+// dominant is the largest fraction of the cluster that held has of any one resource.
 func (s *Shares) dominant(held Amounts) (share float64) {
 	for name, amount := range held {
 		if total := s.total[name]; total > 0 {

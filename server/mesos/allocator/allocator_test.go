@@ -27,23 +27,23 @@ func sharesOf(total resources.List) *Shares {
 func fill(t *testing.T, total string, wants map[Client]string) map[string]int {
 	free := list(t, total)
 	shares, launched := sharesOf(free), map[string]int{}
-	bids := map[Client]*Bid{}
+	candidates := map[Client]*Candidate{}
 	for client := range wants {
-		bids[client] = &Bid{Client: client}
+		candidates[client] = &Candidate{Client: client}
 	}
 	for turn := uint64(1); ; turn++ {
-		var all []Bid
-		for _, bid := range bids {
-			all = append(all, *bid)
+		var all []Candidate
+		for _, candidate := range candidates {
+			all = append(all, *candidate)
 		}
 		grant, ok := Allocate(free, all, now, func() *Shares { return shares })
 		if !ok {
 			return launched
 		}
-		bid, task := bids[grant.Client], list(t, wants[grant.Client])
-		bid.LastOffer = turn
+		candidate, task := candidates[grant.Client], list(t, wants[grant.Client])
+		candidate.LastOffer = turn
 		if _, lacks := grant.Resources.Lacks(task); lacks {
-			bid.Refused = bid.Refused.With(grant.Resources, now, time.Minute)
+			candidate.Refused = candidate.Refused.With(grant.Resources, now, time.Minute)
 			continue
 		}
 		free = free.Minus(task)
@@ -65,24 +65,24 @@ func TestRolesShareBeforeTheirFrameworksDo(t *testing.T) {
 
 func TestEqualsTakeTurns(t *testing.T) {
 	free := list(t, "cpus:1")
-	grant, _ := Allocate(free, []Bid{{Client: Client{"a", "*"}, LastOffer: 2}, {Client: Client{"b", "*"}, LastOffer: 1}}, now, func() *Shares { return sharesOf(free) })
+	grant, _ := Allocate(free, []Candidate{{Client: Client{"a", "*"}, LastOffer: 2}, {Client: Client{"b", "*"}, LastOffer: 1}}, now, func() *Shares { return sharesOf(free) })
 	require.Equal(t, "b", grant.Framework)
 }
 
 func TestWhatIsOffered(t *testing.T) {
-	offered := func(free string, bid Bid, at time.Time) string {
-		grant, _ := Allocate(list(t, free), []Bid{bid}, at, nil)
+	offered := func(free string, candidate Candidate, at time.Time) string {
+		grant, _ := Allocate(list(t, free), []Candidate{candidate}, at, nil)
 		return grant.Resources.String()
 	}
-	require.Empty(t, offered("cpus:0.009;mem:31;disk:100", Bid{}, now))
-	require.Equal(t, "mem:32", offered("cpus:0;mem:32", Bid{}, now))
-	require.Equal(t, "cpus:1", offered("cpus:1;gpus:1", Bid{}, now))
-	require.Equal(t, "cpus:1;gpus:1", offered("cpus:1;gpus:1", Bid{GPUs: true}, now))
+	require.Empty(t, offered("cpus:0.009;mem:31;disk:100", Candidate{}, now))
+	require.Equal(t, "mem:32", offered("cpus:0;mem:32", Candidate{}, now))
+	require.Equal(t, "cpus:1", offered("cpus:1;gpus:1", Candidate{}, now))
+	require.Equal(t, "cpus:1;gpus:1", offered("cpus:1;gpus:1", Candidate{GPUs: true}, now))
 
-	bid := Bid{Refused: Filters{}.With(list(t, "cpus:2;ports:[1-5]"), now, time.Second)}
-	require.Empty(t, offered("cpus:1;ports:[2-3];gpus:1", bid, now))
-	require.NotEmpty(t, offered("cpus:1;ports:[2-6]", bid, now))
-	require.NotEmpty(t, offered("cpus:1", bid, now.Add(time.Second)))
+	candidate := Candidate{Refused: Filters{}.With(list(t, "cpus:2;ports:[1-5]"), now, time.Second)}
+	require.Empty(t, offered("cpus:1;ports:[2-3];gpus:1", candidate, now))
+	require.NotEmpty(t, offered("cpus:1;ports:[2-6]", candidate, now))
+	require.NotEmpty(t, offered("cpus:1", candidate, now.Add(time.Second)))
 }
 
 func TestFiltersAreBounded(t *testing.T) {

@@ -24,6 +24,8 @@ func (f Filters) With(declined resources.List, now time.Time, pause time.Duratio
 	return append(kept[max(len(kept)+1-maxFilters, 0):], filter{declined, now.Add(pause)})
 }
 
+// refuse reports whether a filter that is still in force covers all of an offer. An offer with
+// anything more is news to the client, and is made.
 func (f Filters) refuse(offer resources.List, now time.Time) bool {
 	return slices.ContainsFunc(f, func(f filter) bool {
 		_, isMore := f.declined.Lacks(offer)

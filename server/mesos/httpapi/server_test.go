@@ -1,20 +1,24 @@
 package httpapi
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/test/bufconn"
 
 	"tasklet/api/mesos/recordio"
 	"tasklet/api/mesos/scheduler"
 	mesos "tasklet/api/mesos/v1"
 	"tasklet/api/mesos/wire"
+	"tasklet/server/mesos/httpcall"
 	"tasklet/server/mesos/master"
 )
 
@@ -36,10 +40,10 @@ func newServer(t *testing.T, edit func(*Limits)) server {
 	require.NoError(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	config := Config{Master: m, Limits: DefaultLimits}
+	config := Config{Lead: func() (*master.Master, string) { return m, "" }, Limits: DefaultLimits}
 	edit(&config.Limits)
 	s := NewServer(config)
-	go func() { _ = s.Serve(listener) }()
+	go func() { _ = s.Serve(httpcall.LimitHeads(listener)) }()
 	t.Cleanup(func() { m.Close(); _ = s.Close() })
 	return server{m, listener.Addr().String(), t}
 }
@@ -146,6 +150,69 @@ func TestConnectionsAreBounded(t *testing.T) {
 		response, err := http.Get("http://" + s.address + "/health")
 		return err == nil && response.Body.Close() == nil
 	}, patience, 10*time.Millisecond)
+}
+
+func TestAnIdleConnectionStaysUntilItsRoomIsNeeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limits := DefaultLimits
+		limits.Connections = 2
+		listener := bufconn.Listen(4 << 10)
+		s := NewServer(Config{Limits: limits})
+		go func() { _ = s.Serve(httpcall.LimitHeads(listener)) }()
+		defer s.Close()
+		ask := func(conn net.Conn) error {
+			defer synctest.Wait()
+			if _, err := io.WriteString(conn, "GET /health HTTP/1.1\r\nHost: shim\r\n\r\n"); err != nil {
+				return err
+			}
+			_, err := http.ReadResponse(bufio.NewReader(conn), nil)
+			return err
+		}
+		connect := func() net.Conn {
+			conn, err := listener.Dial()
+			require.NoError(t, err)
+			require.NoError(t, ask(conn))
+			return conn
+		}
+		first := connect()
+		second := connect()
+		time.Sleep(24 * time.Hour)
+		require.NoError(t, ask(first))
+		connect()
+		require.Error(t, ask(second))
+		require.NoError(t, ask(first))
+	})
+}
+
+func TestOfferConstraintsAreRefusedByName(t *testing.T) {
+	s := newServer(t, func(*Limits) {})
+	with := func(constraints string) *http.Response {
+		return s.post(strings.NewReader(strings.Replace(subscribe, `"framework_info"`, `"offer_constraints": `+constraints+`, "framework_info"`, 1)))
+	}
+	require.Equal(t, http.StatusOK, with(`{}`).StatusCode)
+	refusal, err := io.ReadAll(io.LimitReader(with(`{"role_constraints": {"web": {"groups": []}}}`).Body, 40))
+	require.NoError(t, err)
+	require.Contains(t, string(refusal), "offer_constraints are not supported")
+}
+
+func TestEachHeadHasFewLines(t *testing.T) {
+	s := newServer(t, func(*Limits) {})
+	conn := s.dial()
+	responses := bufio.NewReader(conn)
+	send := func(lines int) error {
+		body := strings.Repeat(" \n", 500)
+		_, err := fmt.Fprintf(conn, "GET /health HTTP/1.1\r\nHost: shim\r\nContent-Length: %d\r\n%s\r\n%s", len(body), strings.Repeat("A: b\r\n", lines-3), body)
+		require.NoError(t, err)
+		response, err := http.ReadResponse(responses, nil)
+		if err != nil {
+			return err
+		}
+		require.Equal(t, http.StatusOK, response.StatusCode)
+		return response.Body.Close()
+	}
+	require.NoError(t, send(100))
+	require.NoError(t, send(100))
+	require.Error(t, send(101))
 }
 
 func TestSlowWritersAreDroppedButStreamsAreNot(t *testing.T) {

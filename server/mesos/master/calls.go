@@ -7,9 +7,11 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	mesos "tasklet/api/mesos/v1"
 	"tasklet/runtime/wait"
+	"tasklet/server/model"
 )
 
 // Caller is who makes a call.
@@ -33,26 +35,46 @@ func Check(call *mesos.Call) error {
 		return errors.New("framework_id and subscribe.framework_info.id must be the same")
 	case kind != mesos.Call_SUBSCRIBE && call.GetFrameworkId() == nil:
 		return errors.New("the call needs a framework_id")
+	case len(call.GetSubscribe().GetOfferConstraints().GetRoleConstraints())+len(call.GetUpdateFramework().GetOfferConstraints().GetRoleConstraints()) > 0:
+		return errors.New("offer_constraints are not supported by tasklet; leave them out, and decline the offers whose attributes do not suit")
 	case kind == mesos.Call_ACKNOWLEDGE && len(call.GetAcknowledge().GetUuid()) != len(uuid.Nil):
 		return errors.New("the uuid must be the update's 16 bytes")
+	}
+	// This comes before the info is copied and written as JSON, which can be six times as long.
+	if size := proto.Size(call.GetSubscribe().GetFrameworkInfo()) + proto.Size(call.GetUpdateFramework().GetFrameworkInfo()); size > model.MaxFrameworkBytes {
+		return fmt.Errorf("framework_info is %d bytes, over the limit of %d", size, model.MaxFrameworkBytes)
+	}
+	if count := len(call.GetSubscribe().GetSuppressedRoles()) + len(call.GetUpdateFramework().GetSuppressedRoles()) +
+		len(call.GetSuppress().GetRoles()) + len(call.GetRevive().GetRoles()); count > maxRoles {
+		return fmt.Errorf("%d roles are over the limit of %d", count, maxRoles)
 	}
 	return nil
 }
 
 // Call carries out a checked call other than SUBSCRIBE.
 func (m *Master) Call(ctx context.Context, caller Caller, call *mesos.Call) error {
-	f, err := m.carryOut(caller, call)
+	f, err := m.handleCall(caller, call)
 	if err == nil && call.GetType() == mesos.Call_TEARDOWN {
-		// Only the nodes can keep a teardown through a crash of ours, so give it time to reach them.
-		told := make(chan struct{})
-		go func() { f.couriers.Wait(); close(told) }()
-		wait.Woken(ctx, told, 2*teardownWait)
+		f.awaitTeardown(ctx)
 	}
 	return err
 }
 
-// carryOut takes the lock.
-func (m *Master) carryOut(caller Caller, call *mesos.Call) (*framework, error) {
+// awaitTeardown comes before the answer to a teardown. The tombstone is only in memory. If the shim crashed before
+// a node had heard of the teardown, it would find the framework there again and take it for a live one.
+// So the answer waits a short time for the workers, whose last act is to tell their nodes.
+func (f *framework) awaitTeardown(ctx context.Context) {
+	done := make(chan struct{})
+	go func() {
+		f.workers.Wait()
+		close(done)
+	}()
+	wait.Woken(ctx, done, 2*teardownWait)
+}
+
+// handleCall checks that the caller holds the framework's current subscription, and then dispatches
+// the call. It takes the lock.
+func (m *Master) handleCall(caller Caller, call *mesos.Call) (*framework, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	id := call.GetFrameworkId().GetValue()
@@ -64,18 +86,26 @@ func (m *Master) carryOut(caller Caller, call *mesos.Call) (*framework, error) {
 	case caller.StreamID != f.stream.ID:
 		return nil, errors.New("the header Mesos-Stream-Id must be that of the framework's current subscription")
 	default:
-		return f, m.dispatch(f, call)
+		return f, m.dispatch(f, caller, call)
 	}
 }
 
-func (m *Master) dispatch(f *framework, call *mesos.Call) error {
+// dispatch applies a call to memory. The link's worker sends on whatever a node must hear of it.
+func (m *Master) dispatch(f *framework, caller Caller, call *mesos.Call) error {
 	switch call.GetType() {
 	case mesos.Call_ACCEPT:
-		return m.accept(f, call.GetAccept())
+		// Not the framework's principal, which with no authentication is only a claim.
+		return m.accept(f, caller.Principal, call.GetAccept())
 	case mesos.Call_KILL:
 		return m.kill(f, call.GetKill())
 	case mesos.Call_RECONCILE:
 		return m.reconcile(f, call.GetReconcile().GetTasks())
+	case mesos.Call_RECONCILE_OPERATIONS:
+		return m.reconcileOperations(f, call.GetReconcileOperations().GetOperations())
+	case mesos.Call_MESSAGE:
+		return m.sendMessage(f, call.GetMessage())
+	case mesos.Call_ACKNOWLEDGE_OPERATION_STATUS:
+		f.acknowledgeOperation(call.GetAcknowledgeOperationStatus())
 	case mesos.Call_SUPPRESS:
 		return m.suppress(f, call.GetSuppress().GetRoles(), true)
 	case mesos.Call_REVIVE:
@@ -97,18 +127,7 @@ func (m *Master) dispatch(f *framework, call *mesos.Call) error {
 		m.allocate(m.nodes...)
 	case mesos.Call_REQUEST: // a hint, which Mesos's own allocator ignores too
 	default:
-		return fmt.Errorf("the call %v is not supported by tasklet, which has no custom executors, inverse offers or operations on resources", call.GetType())
+		return fmt.Errorf("the call %v is not supported by tasklet, which makes no inverse offers", call.GetType())
 	}
 	return nil
-}
-
-// shutDown kills the tasks that Mesos would have run under an executor.
-func (f *framework) shutDown(request *mesos.Call_Shutdown) {
-	for _, l := range f.links {
-		for _, t := range l.tasks {
-			if t.agent == request.GetAgentId().GetValue() && t.executor == request.GetExecutorId().GetValue() {
-				l.kill(t, nil)
-			}
-		}
-	}
 }

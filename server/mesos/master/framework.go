@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	mesos "tasklet/api/mesos/v1"
+	masterv1 "tasklet/api/mesos/v1/master"
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/runtime/wait"
 	"tasklet/server/mesos/translate"
@@ -26,45 +27,76 @@ var (
 	errFailedOver = errors.New("Framework failed over")
 )
 
+// framework is a scheduler, subscribed or not, that has not been torn down.
 type framework struct {
 	translate.Framework
-	links map[*node]*link
-	// dismiss has the couriers tear it down and end.
-	dismiss  context.CancelFunc
-	couriers sync.WaitGroup
+	master *Master
+	links  map[*node]*link
+	// stopWorkers has each worker send the teardown to its node, and then end.
+	stopWorkers context.CancelFunc
+	workers     sync.WaitGroup
 
-	// stream is nil since absentSince.
+	// stream is nil while the scheduler is not subscribed, which it has been since absentSince.
 	stream      *Stream
 	absentSince time.Time
 	// recovered is set while it is known only from the nodes.
-	recovered  bool
+	recovered bool
+	// suppressed and lastOffer are by role. lastOffer has the number of the latest offer.
 	suppressed map[string]bool
 	lastOffer  map[string]uint64
-	questions  map[string]question
+	// queries has, by task ID, the kills and reconciliations that wait for a node to be listed.
+	queries map[string]query
+	// completed has the last tasks whose ends were acknowledged, oldest first, and ends counts all of those by state.
+	completed []completedTask
+	ends      map[pb.TaskState]int
 }
 
-func (m *Master) add(terms translate.Framework) *framework {
-	f := &framework{Framework: terms, links: map[*node]*link{}, absentSince: time.Now(), lastOffer: map[string]uint64{}, questions: map[string]question{}}
+type completedTask struct {
+	link *link
+	task *task
+}
+
+// complete keeps a task to be shown, without what can be large.
+func (f *framework) complete(l *link, t *task) {
+	t.status = proto.CloneOf(t.status)
+	t.status.FromExecutor = nil
+	t.status.Message = fmt.Sprintf("%.300s", t.status.GetMessage())
+	t.name = fmt.Sprintf("%.300s", t.name)
+	t.labels = nil
+	f.completed = append(f.completed[max(len(f.completed)+1-maxCompleted, 0):], completedTask{l, t})
+	f.ends[t.status.GetState()]++
+}
+
+// add makes a framework with a link to each node, and starts their workers.
+func (m *Master) add(checked translate.Framework) *framework {
+	f := &framework{
+		Framework: checked, master: m, links: map[*node]*link{}, absentSince: time.Now(),
+		lastOffer: map[string]uint64{}, queries: map[string]query{}, ends: map[pb.TaskState]int{},
+	}
 	m.frameworks[f.ID()] = f
-	ctx, dismiss := context.WithCancel(m.ctx)
-	f.dismiss = dismiss
+	ctx, stopWorkers := context.WithCancel(m.ctx)
+	f.stopWorkers = stopWorkers
 	for _, n := range m.nodes {
 		l := newLink(f, n)
 		f.links[n] = l
-		f.couriers.Go(func() { m.carry(ctx, l) })
+		f.workers.Go(func() { m.runWorker(ctx, l) })
 	}
-	m.background.Go(f.couriers.Wait)
+	m.background.Go(f.workers.Wait)
 	return f
 }
 
-func (f *framework) become(terms translate.Framework) {
-	f.Framework = terms
+// setInfo wakes the workers, which register the new info with their nodes.
+func (f *framework) setInfo(checked translate.Framework) {
+	f.Framework = checked
 	for _, l := range f.links {
 		wait.Signal(l.wake)
 	}
 }
 
-func (m *Master) patienceWith(f *framework) time.Duration {
+// failoverTimeout is how long a framework may stay unsubscribed. One that was found on a node lost
+// its subscription to the shim's restart, through no fault of its own, and so gets at least the
+// recovery timeout.
+func (m *Master) failoverTimeout(f *framework) time.Duration {
 	if f.recovered {
 		return max(f.FailoverTimeout(), m.config.RecoveryTimeout)
 	}
@@ -72,11 +104,15 @@ func (m *Master) patienceWith(f *framework) time.Duration {
 }
 
 // Subscribe begins a framework's one stream. As in Mesos, most refusals are a
-// stream with one ERROR event. The request's principal must have been vouched for.
+// stream with one ERROR event. The request's principal must have been authenticated.
 func (m *Master) Subscribe(request *mesos.Call_Subscribe) (*Stream, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	stream := &Stream{ID: uuid.NewString(), master: m, wake: make(chan struct{}, 1)}
+	change := masterv1.Event_FRAMEWORK_UPDATED
+	if m.frameworks[request.GetFrameworkInfo().GetId().GetValue()] == nil {
+		change = masterv1.Event_FRAMEWORK_ADDED
+	}
 	f, err := m.admit(request)
 	if errors.Is(err, ErrRecovering) {
 		return nil, err
@@ -89,13 +125,21 @@ func (m *Master) Subscribe(request *mesos.Call_Subscribe) (*Stream, error) {
 		m.disconnect(f)
 	}
 	slog.Info("a framework has subscribed", "framework", f.ID(), "name", f.Info.GetName(), "principal", f.Info.GetPrincipal())
-	f.stream, f.recovered, stream.framework = stream, false, f
+	f.stream = stream
+	f.recovered = false
+	stream.framework = f
+	m.tellFramework(f, change)
 	f.send(&mesos.Event{Type: mesos.Event_SUBSCRIBED.Enum(), Subscribed: &mesos.Event_Subscribed{
-		FrameworkId: f.Info.GetId(), HeartbeatIntervalSeconds: new(m.config.Heartbeat.Seconds()), MasterInfo: m.info(),
+		FrameworkId: f.Info.GetId(), HeartbeatIntervalSeconds: new(m.config.Heartbeat.Seconds()), MasterInfo: m.Info(),
 	}})
 	f.send(heartbeat)
 	for _, l := range f.links {
-		clear(l.refused)
+		// As in Mesos, a new subscription forgets what was declined, and is sent again each
+		// update that awaits an acknowledgement.
+		clear(l.filters)
+		for _, o := range l.operations {
+			o.sent = time.Time{}
+		}
 		for _, t := range l.tasks {
 			if t.uuid != nil && l.stateOf(t) != pb.TaskState_TASK_UNREACHABLE {
 				l.forward(t)
@@ -106,6 +150,8 @@ func (m *Master) Subscribe(request *mesos.Call_Subscribe) (*Stream, error) {
 	return stream, nil
 }
 
+// admit finds or makes the framework of a subscription. An ID that is not known here is accepted
+// only after some node has been reached, since until then it could be another principal's.
 func (m *Master) admit(request *mesos.Call_Subscribe) (*framework, error) {
 	info := proto.CloneOf(request.GetFrameworkInfo())
 	id := info.GetId().GetValue()
@@ -119,7 +165,8 @@ func (m *Master) admit(request *mesos.Call_Subscribe) (*framework, error) {
 	case f != nil && f.Info.GetPrincipal() != info.GetPrincipal():
 		return nil, fmt.Errorf("the framework %q belongs to another principal", id)
 	case f != nil:
-		info.User, info.Checkpoint = new(f.Info.GetUser()), new(f.Info.GetCheckpoint())
+		info.User = new(f.Info.GetUser())
+		info.Checkpoint = new(f.Info.GetCheckpoint())
 	case len(m.frameworks) >= maxFrameworks:
 		return nil, fmt.Errorf("the shim has its limit of %d frameworks; tear some down", maxFrameworks)
 	case id == "":
@@ -139,9 +186,12 @@ func (m *Master) updateFramework(f *framework, request *mesos.Call_Subscribe) er
 	} else if info.GetPrincipal() != f.Info.GetPrincipal() || info.GetUser() != f.Info.GetUser() || info.GetCheckpoint() != f.Info.GetCheckpoint() {
 		return errors.New("a framework's principal, user and checkpoint cannot change")
 	}
-	_, err := m.put(f, info, request.GetSuppressedRoles())
+	if _, err := m.put(f, info, request.GetSuppressedRoles()); err != nil {
+		return err
+	}
+	m.tellFramework(f, masterv1.Event_FRAMEWORK_UPDATED)
 	m.allocate(m.nodes...)
-	return err
+	return nil
 }
 
 // put changes a framework all or nothing, or adds one if f is nil.
@@ -150,49 +200,54 @@ func (m *Master) put(f *framework, info *mesos.FrameworkInfo, suppressed []strin
 	if f != nil {
 		revision = max(revision, f.Revision+1)
 	}
-	terms, err := translate.NewFramework(info, revision)
+	checked, err := translate.NewFramework(info, revision)
 	if err != nil {
 		return nil, err
-	} else if len(terms.Roles()) > maxRoles {
-		return nil, fmt.Errorf("%d roles are over the limit of %d", len(terms.Roles()), maxRoles)
-	} else if err := checkRoles(terms, suppressed); err != nil {
+	} else if len(checked.Roles()) > maxRoles {
+		return nil, fmt.Errorf("%d roles are over the limit of %d", len(checked.Roles()), maxRoles)
+	} else if err := checkRoles(checked, suppressed); err != nil {
 		return nil, err
 	}
 	if f == nil {
-		f = m.add(terms)
+		f = m.add(checked)
 	}
-	was, lastOffer := f.suppressed, f.lastOffer
-	f.become(terms)
-	f.suppressed, f.lastOffer = map[string]bool{}, map[string]uint64{}
-	for _, role := range terms.Roles() {
-		f.suppressed[role], f.lastOffer[role] = slices.Contains(suppressed, role), lastOffer[role]
+	was := f.suppressed
+	lastOffer := f.lastOffer
+	f.setInfo(checked)
+	f.suppressed = map[string]bool{}
+	f.lastOffer = map[string]uint64{}
+	for _, role := range checked.Roles() {
+		f.suppressed[role] = slices.Contains(suppressed, role)
+		f.lastOffer[role] = lastOffer[role]
 	}
 	for role := range was {
 		if _, kept := f.suppressed[role]; !kept || was[role] && !f.suppressed[role] {
 			f.clearFilters(role)
 		}
 	}
-	m.rescindWhere(func(o *offer) bool { return o.link.framework == f && !slices.Contains(terms.Roles(), o.role) })
+	m.rescindWhere(func(o *offer) bool { return o.link.framework == f && !slices.Contains(checked.Roles(), o.role) })
 	return f, nil
 }
 
-func checkRoles(terms translate.Framework, roles []string) error {
+func checkRoles(checked translate.Framework, roles []string) error {
 	for _, role := range roles {
-		if !slices.Contains(terms.Roles(), role) {
+		if !slices.Contains(checked.Roles(), role) {
 			return fmt.Errorf("the framework does not have the role %.80q", role)
 		}
 	}
 	return nil
 }
 
-// suppress with false is REVIVE.
+// suppress stops the offers for some roles, or for all if none is named. With false it is REVIVE,
+// which also clears their filters.
 func (m *Master) suppress(f *framework, roles []string, suppressed bool) error {
 	if err := checkRoles(f.Framework, roles); err != nil {
 		return err
 	}
 	for _, role := range f.Roles() {
 		if len(roles) == 0 || slices.Contains(roles, role) {
-			if f.suppressed[role] = suppressed; !suppressed {
+			f.suppressed[role] = suppressed
+			if !suppressed {
 				f.clearFilters(role)
 			}
 		}
@@ -203,7 +258,7 @@ func (m *Master) suppress(f *framework, roles []string, suppressed bool) error {
 
 func (f *framework) clearFilters(role string) {
 	for _, l := range f.links {
-		delete(l.refused, role)
+		delete(l.filters, role)
 	}
 }
 
@@ -213,11 +268,14 @@ func (m *Master) disconnect(f *framework) {
 		return
 	}
 	f.stream.end()
-	f.stream, f.absentSince = nil, time.Now()
+	f.stream = nil
+	f.absentSince = time.Now()
 	m.rescindWhere(func(o *offer) bool { return o.link.framework == f })
+	m.tellFramework(f, masterv1.Event_FRAMEWORK_UPDATED)
 }
 
-// remove is a teardown. Nodes that are away get it from the tombstone.
+// remove tears a framework down. The workers tell the nodes that are connected, and a node that is
+// away learns of it from the tombstone when it returns.
 func (m *Master) remove(f *framework, why string) {
 	if m.frameworks[f.ID()] != f {
 		return
@@ -229,10 +287,12 @@ func (m *Master) remove(f *framework, why string) {
 	m.disconnect(f)
 	delete(m.frameworks, f.ID())
 	m.removed.add(f.ID(), f.Info.GetPrincipal())
-	f.dismiss()
+	m.tellFramework(f, masterv1.Event_FRAMEWORK_REMOVED)
+	f.stopWorkers()
 }
 
-func (m *Master) info() *mesos.MasterInfo {
+// Info needs no lock.
+func (m *Master) Info() *mesos.MasterInfo {
 	address := m.config.Address
 	var packed uint32 // Mesos has the address's bytes in network order, read on a little-endian host
 	if ip := net.ParseIP(address.GetIp()).To4(); ip != nil {

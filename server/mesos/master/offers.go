@@ -1,6 +1,7 @@
 package master
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -41,27 +42,31 @@ func sumOf(offers iter.Seq[*offer]) resources.List {
 
 // allocate offers what is free on the nodes and not on offer already.
 func (m *Master) allocate(nodes ...*node) {
-	now, made := time.Now(), map[*framework][]*mesos.Offer{}
+	now := time.Now()
+	made := map[*framework][]*mesos.Offer{}
 	var shares *allocator.Shares
 	for _, n := range nodes {
-		if !n.current || n.info.GetDrain() != nil {
-			continue
-		}
-		grant, ok := allocator.Allocate(n.free.Minus(sumOf(maps.Keys(n.offers))), m.bids(n), now, func() *allocator.Shares {
-			if shares == nil {
-				shares = m.shares()
+		// What one role has reserved is left for it, so a node may give several offers.
+		for n.current && n.info.GetDrain() == nil {
+			grant, ok := allocator.Allocate(n.free.Minus(sumOf(maps.Keys(n.offers))), m.candidates(n), now, func() *allocator.Shares {
+				if shares == nil {
+					shares = m.shares()
+				}
+				return shares
+			})
+			if !ok {
+				break
 			}
-			return shares
-		})
-		if !ok {
-			continue
-		}
-		f := m.frameworks[grant.Framework]
-		m.offered++
-		o := &offer{fmt.Sprintf("%s-O%d", m.id, m.offered), f.links[n], grant.Role, grant.Resources, now}
-		m.offers[o.id], n.offers[o], f.lastOffer[o.role], made[f] = o, true, m.offered, append(made[f], o.message())
-		if shares != nil {
-			shares.Add(grant.Client, grant.Resources)
+			f := m.frameworks[grant.Framework]
+			m.offered++
+			o := &offer{fmt.Sprintf("%s-O%d", m.id, m.offered), f.links[n], grant.Role, grant.Resources, now}
+			m.offers[o.id] = o
+			n.offers[o] = true
+			f.lastOffer[o.role] = m.offered
+			made[f] = append(made[f], o.message())
+			if shares != nil {
+				shares.Add(grant.Client, grant.Resources)
+			}
 		}
 	}
 	for f, offers := range made {
@@ -69,20 +74,26 @@ func (m *Master) allocate(nodes ...*node) {
 	}
 }
 
-func (m *Master) bids(n *node) (bids []allocator.Bid) {
+// candidates lists the subscribed frameworks, in each role that wants offers. One whose tasks on
+// the node are not yet listed is left out, since an ID that it launched there could be in use.
+func (m *Master) candidates(n *node) (candidates []allocator.Candidate) {
 	for _, f := range m.frameworks {
 		if l := f.links[n]; f.stream != nil && l.attached() {
+			principal := ""
+			if m.config.Authenticates {
+				principal = f.Info.GetPrincipal()
+			}
 			for _, role := range f.Roles() {
 				if !f.suppressed[role] {
-					bids = append(bids, allocator.Bid{
-						Client: allocator.Client{Framework: l.id, Role: role},
-						GPUs:   f.Has(pb.Capability_CAPABILITY_GPU_RESOURCES), Refused: l.refused[role], LastOffer: f.lastOffer[role],
+					candidates = append(candidates, allocator.Candidate{
+						Client: allocator.Client{Framework: l.id, Role: role}, Principal: principal,
+						GPUs: f.Has(pb.Capability_CAPABILITY_GPU_RESOURCES), Refused: l.filters[role], LastOffer: f.lastOffer[role],
 					})
 				}
 			}
 		}
 	}
-	return bids
+	return candidates
 }
 
 // shares counts only the nodes that are there.
@@ -98,7 +109,7 @@ func (m *Master) shares() *allocator.Shares {
 			shares.Add(allocator.Client{Framework: o.link.id, Role: o.role}, o.resources)
 		}
 		for id, f := range m.frameworks {
-			for role, held := range f.links[n].holdings() {
+			for role, held := range f.links[n].allocated() {
 				shares.Add(allocator.Client{Framework: id, Role: role}, held)
 			}
 		}
@@ -106,36 +117,51 @@ func (m *Master) shares() *allocator.Shares {
 	return shares
 }
 
-// holdings sums the live tasks' requests by role.
-func (l *link) holdings() map[string]resources.List {
-	if l.held == nil {
+// allocated sums the requests of the live tasks and executors by role.
+func (l *link) allocated() map[string]resources.List {
+	if l.allocatedCache == nil {
 		requests := map[string][]resources.List{}
 		for _, t := range l.tasks {
 			if !t.ended {
 				requests[t.role] = append(requests[t.role], t.request)
 			}
 		}
-		l.held = map[string]resources.List{}
+		for _, e := range l.liveExecutors() {
+			requests[e.role] = append(requests[e.role], e.request)
+		}
+		l.allocatedCache = map[string]resources.List{}
 		for role, lists := range requests {
-			l.held[role] = resources.Sum(slices.Values(lists))
+			l.allocatedCache[role] = resources.Sum(slices.Values(lists))
 		}
 	}
-	return l.held
+	return l.allocatedCache
 }
 
 func (o *offer) message() *mesos.Offer {
-	n := o.link.node
-	return &mesos.Offer{
-		Id: mesos.NewID(o.id), FrameworkId: mesos.NewID(o.link.id), AgentId: mesos.NewID(n.info.GetId()), Hostname: new(n.info.GetHostname()),
-		Url: &mesos.URL{Scheme: new("tcp"), Address: &mesos.Address{
-			Hostname: new(n.info.GetHostname()), Ip: new(n.address.IP.String()), Port: new(int32(n.address.Port)),
+	l := o.link
+	n := l.node
+	config := l.framework.master.config
+	message := &mesos.Offer{
+		Id: mesos.NewID(o.id), FrameworkId: mesos.NewID(l.id), AgentId: mesos.NewID(n.info.GetId()), Hostname: new(n.info.GetHostname()),
+		Url: &mesos.URL{Scheme: new(cmp.Or(config.Scheme, "http")), Path: new("/slave(1)"), Address: &mesos.Address{
+			Hostname: new(config.Address.GetHostname()), Ip: new(config.Address.GetIp()), Port: new(int32(n.port)),
 		}},
-		Resources:      translate.Offered(o.resources, o.role, o.link.framework.Has(pb.Capability_CAPABILITY_RESERVATION_REFINEMENT)),
-		Attributes:     translate.Attributes(n.info.GetAttributes()),
-		AllocationInfo: &mesos.Resource_AllocationInfo{Role: &o.role},
+		Attributes: translate.Attributes(n.info.GetAttributes()),
 	}
+	// A framework with one role may compare whole resources, and would find none that it wants if they named that role (MESOS-8237).
+	allocatedTo := ""
+	if l.framework.Has(pb.Capability_CAPABILITY_MULTI_ROLE) {
+		allocatedTo = o.role
+		message.AllocationInfo = &mesos.Resource_AllocationInfo{Role: &o.role}
+	}
+	message.Resources = translate.Offered(o.resources, allocatedTo, l.framework.isRefined())
+	for _, e := range l.liveExecutors() {
+		message.ExecutorIds = append(message.ExecutorIds, mesos.NewID(e.id))
+	}
+	return message
 }
 
+// withdraw forgets an offer. Unlike rescind, it tells the scheduler nothing.
 func (m *Master) withdraw(o *offer) {
 	delete(m.offers, o.id)
 	delete(o.link.node.offers, o)
@@ -150,7 +176,8 @@ func (m *Master) take(f *framework, ids []*mesos.ID) (taken []*offer, err error)
 			continue
 		}
 		m.withdraw(o)
-		if taken = append(taken, o); o.link != taken[0].link || o.role != taken[0].role {
+		taken = append(taken, o)
+		if o.link != taken[0].link || o.role != taken[0].role {
 			err = errors.New("offers that are accepted together must be of one agent and one role")
 		}
 	}
@@ -173,12 +200,14 @@ func (m *Master) decline(f *framework, decline *mesos.Call_Decline) {
 		together[place{o.link, o.role}] = append(together[place{o.link, o.role}], o)
 	}
 	for at, offers := range together {
-		at.link.refuse(at.role, sumOf(slices.Values(offers)), decline.GetFilters(), false)
+		at.link.addFilter(at.role, sumOf(slices.Values(offers)), decline.GetFilters(), false)
 		m.allocate(at.link.node)
 	}
 }
 
-func (l *link) refuse(role string, declined resources.List, filters *mesos.Filters, launched bool) {
+// addFilter keeps what was declined from being offered to the role again for a time. After a launch
+// the time may be zero, so that the rest is offered at once.
+func (l *link) addFilter(role string, declined resources.List, filters *mesos.Filters, launched bool) {
 	pause := min(translate.Seconds(filters.GetRefuseSeconds()), longestRefusal)
 	if pause < 0 {
 		pause = defaultRefusal
@@ -186,7 +215,7 @@ func (l *link) refuse(role string, declined resources.List, filters *mesos.Filte
 		pause = max(pause, shortestRefusal)
 	}
 	if pause > 0 {
-		l.refused[role] = l.refused[role].With(declined, time.Now(), pause)
+		l.filters[role] = l.filters[role].With(declined, time.Now(), pause)
 	}
 }
 
@@ -218,18 +247,26 @@ func (m *Master) rescindExcess(n *node) {
 // expireOffers keeps a framework that sits on offers from starving the others.
 func (m *Master) expireOffers(now time.Time) {
 	for _, n := range m.nodes {
-		bids := sync.OnceValue(func() []allocator.Bid { return m.bids(n) })
+		candidates := sync.OnceValue(func() []allocator.Candidate { return m.candidates(n) })
 		expired := map[*link]bool{}
 		for o := range n.offers {
-			if now.Sub(o.made) >= m.config.OfferTimeout && slices.ContainsFunc(bids(), func(bid allocator.Bid) bool { return bid.Framework != o.link.id }) {
+			if now.Sub(o.made) >= m.config.OfferTimeout && slices.ContainsFunc(candidates(), func(candidate allocator.Candidate) bool { return candidate.Framework != o.link.id }) {
 				m.rescind(o)
 				expired[o.link] = true
 			}
 		}
 		for l := range expired {
 			for _, role := range l.framework.Roles() {
-				l.refuse(role, n.total, nil, false)
+				l.addFilter(role, n.everything(), nil, false)
 			}
 		}
 	}
+}
+
+// checkOffered names a resource that is wanted and not offered. The caller begins the sentence with who wants it.
+func checkOffered(wanted, offered resources.List) error {
+	if short, lacks := offered.Lacks(wanted); lacks {
+		return fmt.Errorf("%.300s %.200s, but the offers have %.200s left", short.Name, short.Value(), offered.Get(short.Name).Value())
+	}
+	return nil
 }

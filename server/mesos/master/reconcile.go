@@ -10,9 +10,9 @@ import (
 	"tasklet/server/model"
 )
 
-// question is a reconciliation or a kill of a task. It waits while a node that
-// may have the task has not been listed.
-type question struct {
+// query is a reconciliation or a kill of one task. It waits while a node that may have the task has
+// not been listed, since to call the task unknown could have the scheduler run it twice.
+type query struct {
 	agent string
 	// answered is set once the framework has been told that the node is unreachable.
 	answered bool
@@ -20,16 +20,20 @@ type question struct {
 	policy   *pb.KillPolicy
 }
 
-// find prefers the task on an agent, since a node that was away may bring back a namesake.
+// find prefers the task on the given agent. Two can have one ID, if a node that was away brings
+// back a task that the scheduler has since launched elsewhere.
 func (f *framework) find(id, agent string) (owner *link, found *task) {
 	for _, l := range f.links {
 		if t := l.tasks[id]; t != nil && (found == nil || t.agent == agent) {
-			owner, found = l, t
+			owner = l
+			found = t
 		}
 	}
 	return owner, found
 }
 
+// reconcile reports the tasks that are named or, with none, all of them. A node that has not been
+// listed reports its own after its next listing.
 func (m *Master) reconcile(f *framework, tasks []*mesos.Call_Reconcile_Task) error {
 	if len(tasks) == 0 {
 		for _, l := range f.links {
@@ -42,14 +46,15 @@ func (m *Master) reconcile(f *framework, tasks []*mesos.Call_Reconcile_Task) err
 		}
 		return nil
 	}
-	if err := f.checkRoom(len(tasks)); err != nil {
+	if err := f.checkQueryLimit(len(tasks)); err != nil {
 		return err
 	}
 	for _, asked := range tasks {
 		id := asked.GetTaskId().GetValue()
-		q := f.questions[id]
-		q.agent, q.answered = asked.GetAgentId().GetValue(), false
-		m.consider(f, id, q)
+		q := f.queries[id]
+		q.agent = asked.GetAgentId().GetValue()
+		q.answered = false
+		m.resolveQuery(f, id, q)
 	}
 	return nil
 }
@@ -61,37 +66,44 @@ func (m *Master) kill(f *framework, kill *mesos.Call_Kill) error {
 	}
 	id := kill.GetTaskId().GetValue()
 	if _, t := f.find(id, ""); t == nil {
-		if err := f.checkRoom(1); err != nil {
+		if err := f.checkQueryLimit(1); err != nil {
 			return err
 		}
 	}
-	m.consider(f, id, question{agent: kill.GetAgentId().GetValue(), kill: true, policy: policy})
+	m.resolveQuery(f, id, query{agent: kill.GetAgentId().GetValue(), kill: true, policy: policy})
 	return nil
 }
 
-func (f *framework) checkRoom(more int) error {
-	waiting := len(f.questions)
+func (f *framework) checkQueryLimit(more int) error {
+	waiting := len(f.queries)
 	for _, l := range f.links {
-		waiting += len(l.outbox.questions)
+		waiting += len(l.outbox.queries)
 	}
-	if more > maxQuestions || waiting > maxQuestions {
-		return fmt.Errorf("at most %d tasks can be asked about at a time; wait for the answers", maxQuestions)
+	if more > maxQueries || waiting > maxQueries {
+		return fmt.Errorf("at most %d tasks can be asked about at a time; wait for the answers", maxQueries)
 	}
 	return nil
 }
 
-// answer goes over the questions that wait, when more is known.
-func (m *Master) answer(f *framework) {
-	waiting := f.questions
-	f.questions = map[string]question{}
+// retryQueries goes over the queries that wait, after a node has connected, been listed or become
+// unreachable.
+func (m *Master) retryQueries(f *framework) {
+	waiting := f.queries
+	f.queries = map[string]query{}
 	for id, q := range waiting {
-		m.consider(f, id, q)
+		m.resolveQuery(f, id, q)
 	}
 }
 
-// consider settles a question, or leaves it waiting.
-func (m *Master) consider(f *framework, id string, q question) {
-	delete(f.questions, id)
+// resolveQuery answers a query, or leaves it waiting. A task that is known here is reported or
+// killed at once. For any other, it depends on the nodes that may have it.
+//
+// If one of them is yet to be listed, the query waits in silence. If one is unreachable, the
+// scheduler is told once, and the query may wait for its return. If the agent that was named has
+// been listed, it is asked, since its history may have the task's end. Otherwise the task is
+// unknown.
+func (m *Master) resolveQuery(f *framework, id string, q query) {
+	delete(f.queries, id)
 	if l, t := f.find(id, q.agent); t != nil {
 		if q.kill && (q.agent == "" || q.agent == t.agent) {
 			l.kill(t, q.policy)
@@ -100,48 +112,53 @@ func (m *Master) consider(f *framework, id string, q question) {
 		}
 		return
 	}
-	say := func(state pb.TaskState, message string) {
-		f.update(f.bareStatus(&mesos.ID{Value: &id}, mesos.NewID(q.agent), ownStatus(state, pb.Reason_REASON_RECONCILIATION, message)))
+	reply := func(state pb.TaskState, message string) {
+		f.update(f.bareStatus(&mesos.ID{Value: &id}, mesos.NewID(q.agent), masterStatus(state, pb.Reason_REASON_RECONCILIATION, message)))
 	}
 	if err := translate.CheckID("task", id); err != nil || len(q.agent) > model.MaxIDBytes {
-		say(pb.TaskState_TASK_UNKNOWN, "no task or agent can have such an ID")
+		reply(pb.TaskState_TASK_UNKNOWN, "no task or agent can have such an ID")
 		return
 	}
 	named := m.nodeOf(q.agent)
 	var pending, lost bool
 	for n, l := range f.links {
 		if mayHaveIt := n == named || named == nil && (q.agent == "" || n.info == nil); mayHaveIt && !l.attached() {
-			pending, lost = pending || l.lostSince.IsZero(), lost || !l.lostSince.IsZero()
+			if l.lostSince.IsZero() {
+				pending = true
+			} else {
+				lost = true
+			}
 		}
 	}
 	switch {
 	case pending || lost && q.answered:
 	case lost && q.agent != "":
-		say(pb.TaskState_TASK_UNREACHABLE, "its node does not answer")
+		reply(pb.TaskState_TASK_UNREACHABLE, "its node does not answer")
 		q.answered = true
 	case lost:
-		say(pb.TaskState_TASK_UNKNOWN, "no node that answers has it")
-		if q.answered = true; !q.kill {
+		reply(pb.TaskState_TASK_UNKNOWN, "no node that answers has it")
+		q.answered = true
+		if !q.kill {
 			return
 		}
 	case named != nil:
-		f.links[named].outbox.questions[id] = true
+		f.links[named].outbox.queries[id] = true
 		wait.Signal(f.links[named].wake)
 		return
 	default:
-		say(pb.TaskState_TASK_UNKNOWN, "no node has it")
+		reply(pb.TaskState_TASK_UNKNOWN, "no node has it")
 		return
 	}
 	// Those that have had an answer must leave room, or a node that never returns would block all others.
-	if !q.answered || len(f.questions) < maxQuestions/2 {
-		f.questions[id] = q
+	if !q.answered || len(f.queries) < maxQueries/2 {
+		f.queries[id] = q
 	}
 }
 
-// relay passes on a node's word on a task that was not known here.
-func (l *link) relay(agent string, answer *pb.Update) {
+// forwardReconciled passes on a node's answer about a task that was not known here.
+func (l *link) forwardReconciled(agent string, answer *pb.Update) {
 	id := answer.GetTaskId()
-	delete(l.outbox.questions, id)
+	delete(l.outbox.queries, id)
 	if t := l.tasks[id]; t != nil { // it has been launched since
 		l.report(t, pb.Reason_REASON_RECONCILIATION)
 	} else {

@@ -34,7 +34,9 @@ func healthCheck(info *mesos.HealthCheck) (*pb.HealthCheck, error) {
 	}
 	// Frameworks from before Mesos 1.1 give no type.
 	is := func(kind mesos.CheckType) bool { return cmp.Or(info.GetType(), kind) == kind }
-	converted, http, tcp := timed(info), info.GetHttp(), info.GetTcp()
+	converted := timed(info)
+	http := info.GetHttp()
+	tcp := info.GetTcp()
 	var err error
 	switch {
 	case is(mesos.CheckType_COMMAND) && info.GetCommand() != nil:
@@ -83,11 +85,14 @@ func checkStatus(result *pb.CheckResult) *mesos.CheckStatusInfo {
 	status := &mesos.CheckStatusInfo{}
 	switch result.GetType() {
 	case pb.ProbeType_PROBE_TYPE_COMMAND:
-		status.Type, status.Command = mesos.CheckType_COMMAND.Enum(), &mesos.CheckStatusInfo_Command{}
+		status.Type = mesos.CheckType_COMMAND.Enum()
+		status.Command = &mesos.CheckStatusInfo_Command{}
 	case pb.ProbeType_PROBE_TYPE_HTTP:
-		status.Type, status.Http = mesos.CheckType_HTTP.Enum(), &mesos.CheckStatusInfo_Http{}
+		status.Type = mesos.CheckType_HTTP.Enum()
+		status.Http = &mesos.CheckStatusInfo_Http{}
 	case pb.ProbeType_PROBE_TYPE_TCP:
-		status.Type, status.Tcp = mesos.CheckType_TCP.Enum(), &mesos.CheckStatusInfo_Tcp{}
+		status.Type = mesos.CheckType_TCP.Enum()
+		status.Tcp = &mesos.CheckStatusInfo_Tcp{}
 	default:
 		return nil
 	}

@@ -1,7 +1,6 @@
 package translate
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,8 +34,9 @@ type Framework struct {
 	// Spec is for the nodes. It has no failover timeout, or a partition would kill
 	// the tasks. It is always PARTITION_AWARE, so that nodes send true states and
 	// Status alone maps them, from the capabilities of that moment (MESOS-7487).
-	Spec  *pb.FrameworkSpec
-	terms model.Framework
+	Spec *pb.FrameworkSpec
+	// declared has the capabilities as the scheduler gave them, which Spec does not.
+	declared model.Framework
 }
 
 // NewFramework checks an info that has its ID.
@@ -50,7 +50,7 @@ func NewFramework(info *mesos.FrameworkInfo, revision int64) (Framework, error) 
 			own.Capabilities = append(own.Capabilities, pb.Capability(known))
 		}
 	}
-	f := Framework{Info: info, Revision: revision, terms: model.Framework{Spec: own}}
+	f := Framework{Info: info, Revision: revision, declared: model.Framework{Spec: own}}
 	switch multiRole := f.Has(pb.Capability_CAPABILITY_MULTI_ROLE); {
 	case f.FailoverTimeout() < 0:
 		return f, fmt.Errorf("the failover_timeout %v is not a number of seconds", info.GetFailoverTimeout())
@@ -72,7 +72,10 @@ func NewFramework(info *mesos.FrameworkInfo, revision int64) (Framework, error) 
 	if !f.Has(pb.Capability_CAPABILITY_PARTITION_AWARE) {
 		f.Spec.Capabilities = append(f.Spec.Capabilities, pb.Capability_CAPABILITY_PARTITION_AWARE)
 	}
-	return f, cmp.Or(model.Plain(model.CheckFramework(f.Spec)), checkEncoding(f.Spec))
+	if err := model.CheckFramework(f.Spec); err != nil {
+		return f, model.Plain(err)
+	}
+	return f, checkEncoding(f.Spec)
 }
 
 // StoredFramework reads back a Spec. It is false for a framework that is not a shim's.
@@ -93,7 +96,7 @@ func (f Framework) ID() string { return f.Info.GetId().GetValue() }
 func (f Framework) Roles() []string { return f.Spec.GetRoles() }
 
 // Has reports whether the scheduler has declared a capability.
-func (f Framework) Has(capability pb.Capability) bool { return f.terms.Has(capability) }
+func (f Framework) Has(capability pb.Capability) bool { return f.declared.Has(capability) }
 
 // FailoverTimeout is how long it may go without a subscription.
 func (f Framework) FailoverTimeout() time.Duration { return Seconds(f.Info.GetFailoverTimeout()) }

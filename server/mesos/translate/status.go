@@ -1,6 +1,7 @@
 package translate
 
 import (
+	"cmp"
 	"strings"
 
 	mesos "tasklet/api/mesos/v1"
@@ -10,15 +11,25 @@ import (
 
 const mebibyte = 1 << 20
 
-// Status converts a true status, as the framework is to see it now. The caller
-// adds the IDs. The two APIs' enums have the same names and different numbers.
+// State converts a state. The two APIs' enums have the same names and different numbers.
+func State(state pb.TaskState) *mesos.TaskState {
+	return mesos.TaskState(mesos.TaskState_value[state.String()]).Enum()
+}
+
+// Status converts a true status, as the framework is to see it now. The caller adds the IDs.
 func (f Framework) Status(given *pb.Status) *mesos.TaskStatus {
 	status := &mesos.TaskStatus{
-		State:       mesos.TaskState(mesos.TaskState_value[f.terms.Sees(given.GetState()).String()]).Enum(),
+		State:       State(f.declared.Sees(given.GetState())),
 		Source:      mesos.TaskStatus_Source(mesos.TaskStatus_Source_value[given.GetSource().String()]).Enum(),
 		Timestamp:   new(float64(given.GetTime().AsTime().UnixMicro()) / 1e6),
 		Healthy:     given.Healthy,
 		CheckStatus: checkStatus(given.GetCheck()),
+	}
+	// The node has checked what a custom executor sent, and taken from it all that it needs itself.
+	if sent := (&mesos.TaskStatus{}); len(given.GetFromExecutor()) > 0 && lenient.Unmarshal(given.GetFromExecutor(), sent) == nil {
+		status.Data = sent.GetData()
+		status.Labels = sent.GetLabels()
+		status.CheckStatus = sent.GetCheckStatus()
 	}
 	if reason, known := mesos.TaskStatus_Reason_value[given.GetReason().String()]; known {
 		status.Reason = mesos.TaskStatus_Reason(reason).Enum()
@@ -29,7 +40,7 @@ func (f Framework) Status(given *pb.Status) *mesos.TaskStatus {
 	if memory := given.GetOutOfMemory(); memory.GetLimitBytes() > 0 {
 		status.Limitation = limitation(resources.Mem, memory.GetLimitBytes())
 	} else if disk := given.GetOutOfDisk(); disk != nil {
-		status.Limitation = limitation(resources.Disk, disk.GetLimitBytes())
+		status.Limitation = limitation(resources.Disk, cmp.Or(disk.GetLimitBytes(), disk.GetUsedBytes()))
 	}
 	return status
 }
@@ -49,15 +60,4 @@ func ContainerStatus(incarnation string, addresses []string) *mesos.ContainerSta
 		network.IpAddresses = append(network.IpAddresses, &mesos.NetworkInfo_IPAddress{Protocol: &protocol, IpAddress: &address})
 	}
 	return &mesos.ContainerStatus{ContainerId: mesos.NewID(incarnation), NetworkInfos: []*mesos.NetworkInfo{network}}
-}
-
-// Terminal reports whether a true state is a task's last.
-func Terminal(state pb.TaskState) bool {
-	switch state {
-	case pb.TaskState_TASK_STATE_UNSPECIFIED, pb.TaskState_TASK_STAGING, pb.TaskState_TASK_STARTING, pb.TaskState_TASK_RUNNING,
-		pb.TaskState_TASK_KILLING, pb.TaskState_TASK_UNREACHABLE, pb.TaskState_TASK_UNKNOWN:
-		return false
-	default:
-		return true
-	}
 }

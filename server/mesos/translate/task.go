@@ -15,49 +15,72 @@ import (
 	"tasklet/server/resources"
 )
 
-var errCustomExecutor = unsupported("a custom executor", "give the task a command, or launch a group on a DEFAULT executor")
-
-// Task converts a task that is launched alone, from an offer to a role.
+// Task converts a task that is launched alone, from an offer to a role. Executor converts any executor that it has.
 func Task(info *mesos.TaskInfo, role string) (*pb.TaskSpec, error) {
-	spec, err := task(info, role)
+	if err := checkTaskID(info); err != nil {
+		return nil, err
+	} else if info.GetExecutor() != nil {
+		return assigned(info, role)
+	}
+	spec, err := alone(info, role)
+	if err == nil && len(spec.GetResources()) == 0 {
+		return nil, errNoResources
+	}
+	return spec, err
+}
+
+var errNoResources = errors.New("the task asks for no resources")
+
+// alone converts a command that is not a member of a group.
+func alone(info *mesos.TaskInfo, role string) (*pb.TaskSpec, error) {
+	spec, err := task(info, role, false)
 	if err != nil {
 		return nil, err
 	}
-	given := info.GetContainer()
-	net, err := networkOf(given)
-	switch {
-	case err != nil:
-		return nil, err
-	case spec.GetContainer() != nil:
-		spec.Container.Network, spec.Container.PortMappings, spec.Container.Hostname = net.kind, net.ports, net.hostname
-	case net.kind == pb.Network_NETWORK_CNI:
-		return nil, unsupported("a network of its own for a task with no image", "give it an image, or launch it as a group")
+	if isDocker(info.GetContainer()) {
+		err = applyDocker(spec, info)
+	} else {
+		err = applyNetworkAndVolumes(spec, info.GetContainer())
 	}
-	for _, volume := range given.GetVolumes() {
-		if err := addHostVolume(spec, volume); err != nil {
-			return nil, err
-		}
+	if err != nil {
+		return nil, err
 	}
 	return spec, checkEncoding(spec)
 }
 
+// applyNetworkAndVolumes is for a task that is launched alone, and is not of the type DOCKER.
+func applyNetworkAndVolumes(spec *pb.TaskSpec, given *mesos.ContainerInfo) error {
+	net, err := networkOf(given)
+	switch {
+	case err != nil:
+		return err
+	case spec.GetContainer() != nil:
+		net.applyTo(spec.Container)
+	case net.kind == pb.Network_NETWORK_CNI:
+		return unsupported("a network of its own for a task with no image", "give it an image, or launch it as a group")
+	}
+	for _, volume := range given.GetVolumes() {
+		if err := addVolume(spec, volume, volumeRules{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // task converts all but the network and the volumes, which differ in a group.
-func task(info *mesos.TaskInfo, role string) (*pb.TaskSpec, error) {
-	if info.GetExecutor() != nil {
-		return nil, errCustomExecutor
-	} else if info.GetCommand() == nil {
+func task(info *mesos.TaskInfo, role string, inGroup bool) (*pb.TaskSpec, error) {
+	if info.GetCommand() == nil {
 		return nil, errors.New("the task has no command")
 	}
 	request, err := Request(info.GetResources(), role)
 	if err != nil {
 		return nil, err
-	} else if len(request) == 0 {
-		return nil, errors.New("the task asks for no resources")
 	}
 	spec := &pb.TaskSpec{
-		Id: info.GetTaskId().GetValue(), Name: info.GetName(), Role: role, Resources: request.Proto(), Labels: labels(info.GetLabels()),
+		Id: info.GetTaskId().GetValue(), Name: info.GetName(), Role: role, Labels: labels(info.GetLabels()),
 		KillPolicy: KillPolicy(info.GetKillPolicy()), MaxCompletionTime: duration(info.GetMaxCompletionTime()),
 	}
+	setResources(spec, request)
 	for _, uri := range info.GetCommand().GetUris() {
 		spec.Uris = append(spec.Uris, &pb.Uri{
 			Value: uri.GetValue(), Executable: uri.GetExecutable(), Extract: new(uri.GetExtract()), Cache: uri.GetCache(), OutputFile: uri.GetOutputFile(),
@@ -72,10 +95,13 @@ func task(info *mesos.TaskInfo, role string) (*pb.TaskSpec, error) {
 	if err := cmp.Or(errs[:]...); err != nil {
 		return nil, err
 	}
-	if spec.GetContainer() != nil && !info.GetCommand().GetShell() {
+	if err := applyProcessSettings(spec, info.GetContainer(), inGroup); err != nil {
+		return nil, err
+	}
+	if spec.GetContainer() != nil && !isDocker(info.GetContainer()) && !info.GetCommand().GetShell() {
 		setImageArguments(spec, info)
 	}
-	return spec, CheckID("task", spec.GetId())
+	return spec, nil
 }
 
 func command(info *mesos.CommandInfo) (*pb.Command, error) {
@@ -87,12 +113,14 @@ func command(info *mesos.CommandInfo) (*pb.Command, error) {
 	case len(info.GetArguments()) == 0:
 		converted.Argv = []string{info.GetValue()}
 	default:
-		converted.Program, converted.Argv = info.GetValue(), info.GetArguments()
+		converted.Program = info.GetValue()
+		converted.Argv = info.GetArguments()
 	}
 	for _, variable := range info.GetEnvironment().GetVariables() {
 		entry := &pb.EnvironmentVariable{Name: variable.GetName(), Value: variable.GetValue()}
 		if secret := variable.GetSecret(); secret.GetValue() != nil {
-			entry.Value, entry.Secret = string(secret.GetValue().GetData()), true
+			entry.Value = string(secret.GetValue().GetData())
+			entry.Secret = true
 		} else if secret != nil {
 			return nil, unsupported(fmt.Sprintf("the secret by reference in %.80q", variable.GetName()), "give the secret's value")
 		}
@@ -141,11 +169,11 @@ func duration(given *mesos.DurationInfo) *durationpb.Duration {
 
 // checkEncoding refuses what could not even be sent to a node.
 func checkEncoding(m proto.Message) error {
-	encoded, err := proto.Marshal(m)
-	if err != nil {
+	if size := proto.Size(m); size > model.MaxSpecBytes {
+		return fmt.Errorf("it is %d bytes, over the limit of %d; fetch large data as a URI", size, model.MaxSpecBytes)
+	}
+	if _, err := proto.Marshal(m); err != nil {
 		return errors.New("it has text that is not UTF-8")
-	} else if len(encoded) > model.MaxSpecBytes {
-		return fmt.Errorf("it is %d bytes, over the limit of %d; fetch large data as a URI", len(encoded), model.MaxSpecBytes)
 	}
 	return nil
 }

@@ -68,10 +68,10 @@ func TestNothingIsLeftOutInSilence(t *testing.T) {
 		`container {type: DOCKER}`:                                                            "needs `docker`",
 		`container {type: MESOS docker {image: "i"}}`:                                         "must have the type DOCKER",
 		`container {type: DOCKER docker {image: "i" network: NONE}}`:                          "NONE",
-		`container {type: DOCKER docker {image: "i" parameters {key: "cap-add"}}}`:            "cap-add",
+		`container {type: DOCKER docker {image: "i" parameters {key: "dns"}}}`:                "dns",
 		`container {type: DOCKER docker {image: "i" port_mappings {host_port: 1}}}`:           "need the network BRIDGE",
 		`container {type: MESOS mesos {image {type: APPC}}}`:                                  "appc",
-		`container {type: MESOS rlimit_info {}}`:                                              "rlimit_info",
+		`container {type: MESOS rlimit_info {rlimits {}}}`:                                    "rlimit_info",
 		`container {type: MESOS network_infos {name: "n"}}`:                                   "a task with no image",
 		`container {type: MESOS volumes {container_path: "/c" host_path: "/h"}}`:              "the volume",
 		`container {` + image + `network_infos {name: "n" ip_addresses {ip_address: "::1"}}}`: "fixed IP",
@@ -155,6 +155,11 @@ func TestEveryStateSourceAndReasonKeepsItsName(t *testing.T) {
 		require.Equal(t, pb.Source(number).String(), f.Status(&pb.Status{Source: pb.Source(number)}).GetSource().String())
 	}
 	for number := 1; number < len(pb.Reason_name); number++ {
+		if pb.Reason(number) == pb.Reason_REASON_TASK_RESTARTING {
+			// Mesos has no such reason, and the shim launches no task with a restart policy.
+			require.Nil(t, f.Status(&pb.Status{Reason: pb.Reason(number)}).Reason)
+			continue
+		}
 		require.Equal(t, pb.Reason(number).String(), f.Status(&pb.Status{Reason: pb.Reason(number)}).Reason.String())
 	}
 	requireSame(t, `state: TASK_RUNNING source: SOURCE_EXECUTOR timestamp: 1.5 healthy: false check_status {type: COMMAND command {exit_code: 0}}`,

@@ -1,0 +1,7 @@
+//go:build cover
+
+package main
+
+import "tasklet/cmd/internal/coverage"
+
+func init() { go coverage.KeepSaving() }
