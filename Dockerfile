@@ -1,4 +1,4 @@
-# Two targets: daemon, the default, and kind-node. See docs/install.md.
+# Two targets: daemon, the default, and kind-node. See docs/guides/install.md.
 ARG GO_IMAGE=docker.io/library/golang:1.26
 ARG BASE_IMAGE=docker.io/library/debian:trixie-slim
 ARG NODE_IMAGE=docker.io/kindest/node:v1.37.0

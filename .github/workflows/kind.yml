@@ -1,4 +1,4 @@
-# A cluster whose kubelets use tasklet. See docs/install.md.
+# A cluster whose kubelets use tasklet. See docs/guides/kubernetes.md.
 name: kind
 on: [push, pull_request, workflow_dispatch]
 permissions:
@@ -12,7 +12,8 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - run: make e2e-kind
+      - run: sudo apt-get update && sudo apt-get install -y busybox-static
+      - run: make e2e-kind ENGINE=docker
       - if: failure()
         uses: actions/upload-artifact@v4
         with:
