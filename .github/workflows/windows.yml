@@ -1,4 +1,4 @@
-# What Wine cannot test: limits, access lists and HCS. See docs/windows.md.
+# What Wine cannot test: limits, access lists, HCS and critest. See docs/reference/windows.md.
 name: windows
 on: [push, pull_request, workflow_dispatch]
 permissions:
@@ -6,14 +6,10 @@ permissions:
 jobs:
   test:
     runs-on: windows-2022
-    timeout-minutes: 45
-    env:
-      TASKLET_TEST_BIN: ${{ github.workspace }}\bin
-      TASKLET_TEST_IMAGE: mcr.microsoft.com/windows/nanoserver:ltsc2022
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - run: go build -o bin/ ./cmd/...
-      - run: go test -count=1 -v -timeout 30m ./platform_windows/... ./e2e/windows ./runtime/fetcher
+      - run: powershell -File hack\windows\test.ps1
