@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes docs/top.svg from a real run on a private instance. Needs root, tmux and `make build`.
+# Makes docs/reference/top.svg from a real run on a private instance. Needs root, tmux and `make build`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 dir=$(mktemp -d)
@@ -30,4 +30,4 @@ tasks:
   - {id: shipper, cpus: 0.1, mem: 32Mi, command: "while sleep 3; do gzip -kf spool/n; done"}
 END
 sleep 24
-screen capture-pane -e -p | go run ./hack/picture >docs/top.svg
+screen capture-pane -e -p | go run ./hack/picture >docs/reference/top.svg
