@@ -1,26 +1,33 @@
 #!/bin/bash
 # Build the Debian root filesystem that vm-run.sh and ns-run.sh boot.
-# Usage: build-rootfs.sh WORKDIR     (as root; needs mmdebstrap and apt lists)
+# Usage: build-rootfs.sh WORKDIR 12|13     (as root; needs mmdebstrap and apt lists)
 # Result: WORKDIR/rootfs. EXTRA_PACKAGES=a,b adds packages.
 set -euo pipefail
-work=$(realpath -m "${1:?usage: build-rootfs.sh WORKDIR}")
+work=$(realpath -m "${1:?usage: build-rootfs.sh WORKDIR 12|13}")
 root=$work/rootfs
 [ ! -e "$root" ] || { echo "$root exists already" >&2; exit 1; }
 mkdir -p "$work"
 
-# The same release and mirror as the host.
-suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+case ${2:-} in
+12) suite=bookworm runtimes=runc ;;
+13) suite=trixie runtimes=runc,crun ;;
+*) echo "there are guests of Debian 12 and 13, not '${2:-}'" >&2; exit 1 ;;
+esac
+
+# The same mirror as the host.
+own=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
 # shellcheck disable=SC2016 # $(...) is apt's field syntax
-mirror=$(apt-get indextargets --format '$(REPO_URI)' "Release: $suite" 'Component: main' | sed -n 1p)
-[ -n "$mirror" ] || { echo "apt knows no mirror for $suite; run apt-get update" >&2; exit 1; }
+mirror=$(apt-get indextargets --format '$(REPO_URI)' "Release: $own" 'Component: main' | sed -n 1p)
+[ -n "$mirror" ] || { echo "apt knows no mirror for $own; run apt-get update" >&2; exit 1; }
+echo "deb $mirror $suite main" >"$work/sources.list"
 
 packages=systemd,systemd-sysv,dbus,udev,kmod,procps,attr,iproute2,busybox-static
-packages+=,runc,containernetworking-plugins,iptables,apparmor,sudo,openssl,e2fsprogs
+packages+=,$runtimes,containernetworking-plugins,iptables,apparmor,sudo,openssl,e2fsprogs,xfsprogs
 packages+=${EXTRA_PACKAGES:+,$EXTRA_PACKAGES}
 mmdebstrap --mode=root --variant=essential --include="$packages" \
 	--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/man/*' \
 	--dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io \
-	"$suite" "$root" "deb $mirror $suite main"
+	"$suite" "$root" "$work/sources.list"
 
 echo lab >"$root/etc/hostname"
 echo '127.0.0.1 localhost lab' >"$root/etc/hosts"

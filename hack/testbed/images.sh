@@ -11,7 +11,7 @@ on_host() {
 	base=${TASKLET_TESTBED:-${XDG_CACHE_HOME:-$HOME/.cache}/tasklet-testbed}/images-$(sha256sum <"$here/build-rootfs.sh" | cut -c1-12)
 	if [ ! -e "$base/done" ]; then
 		rm -rf --one-file-system "$base"
-		EXTRA_PACKAGES=apt,make,ca-certificates,tini,containerd "$here/build-rootfs.sh" "$base"
+		EXTRA_PACKAGES=apt,make,ca-certificates,tini,containerd "$here/build-rootfs.sh" "$base" 12
 		: >"$base/rootfs/etc/apt/sources.list" # what the Dockerfile installs is there already
 		touch "$base/done"
 	fi

@@ -4,6 +4,8 @@
 set -euo pipefail
 # shellcheck source=hack/testbed/cluster.sh
 . "$(dirname "$0")/cluster.sh"
+# shellcheck source=hack/testbed/metrics.sh
+. "$(dirname "$0")/metrics.sh"
 need_guest
 trap '[ $? = 0 ] || report' EXIT
 
@@ -48,6 +50,8 @@ await 'the limit is raised in place' is $((96 << 20)) memory_limit
 daemon forward -E KUBECONFIG /opt/tools-kube/kubectl port-forward pod/web 8080:80
 await 'port-forward answers' is hello busybox wget -qO- http://127.0.0.1:8080
 await 'the summary has the containers' has '"name": "counter"' kubectl get --raw /api/v1/nodes/lab/proxy/stats/summary
+await 'the node shows the version' has . kubectl get node lab -o 'jsonpath={.status.nodeInfo.containerRuntimeVersion}'
+check_metrics lab web server
 
 await 'the crash loop has ended' is 'attempt 4' kubectl logs loop
 await 'its restarts are counted' is 3 field loop '.status.containerStatuses[0].restartCount'
@@ -78,11 +82,17 @@ expect 'no container was restarted' "$before" containers
 expect 'nor any process' "$pids_before" pids
 expect 'no line of output is missing' '' sh -c "kubectl logs web -c counter | awk '\$1 != NR {print} END {if (NR < 50) print NR}'"
 expect "the finished pod's log still reads" 'all done' kubectl logs job
+traffic_goes_on lab web busybox wget -qO- "http://$(field web .status.podIP)"
+
+sed -i 's/^featureGates: {/&PodAndContainerStatsFromCRI: true, /' kubelet.yaml
+systemctl restart kubelet
+await 'the kubelet takes its metrics from CRI' has 'CPU time used.' kubectl get --raw /api/v1/nodes/lab/proxy/metrics/cadvisor
+check_metrics lab web server
 
 kubectl delete pods --all >/dev/null
 leftovers() {
-	compgen -G '/run/tasklet/*/containers/*' || compgen -G '/run/tasklet/*/pods/*' || compgen -G '/var/lib/cni/networks/test/10.*' ||
-		grep /run/tasklet /proc/self/mountinfo || find /sys/fs/cgroup -path '*/kubepods*' \( -name 'tasklet-*' -o -name '*-pod*-*.slice' \) | head -1
+	compgen -G '/run/tasklet/*/containers/*' || compgen -G '/run/netns/*' || compgen -G '/run/tasklet/*/pods/*' || compgen -G '/var/lib/cni/networks/test/10.*' ||
+		grep /run/tasklet /proc/self/mountinfo | grep -v "keeper-.*\.pins" || find /sys/fs/cgroup -regextype grep -path '*/kubepods*' \( -regex '.*[0-9a-f]\{64\}.*' -o -name 'tasklet-*' -o -name '*-pod*-*.slice' \) | head -1
 }
-await 'nothing is left of the pods' is '' leftovers
+await 'nothing is left of the pods' is '' leftovers || { leftovers; exit 1; }
 say PASS

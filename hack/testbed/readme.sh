@@ -1,6 +1,7 @@
 #!/bin/bash
 # Commit this tree to a new repository, clone that by its URL, and run the commands of
 # the README there: those with sudo in a guest that has systemd and no Go, the rest here.
+# Then follow the guides, or only those that $GUIDES names.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=hack/testbed/steps.sh
@@ -38,6 +39,8 @@ on_host() {
 	tar -c --format=posix -f "$work/readme/clone.tar" . # which keeps the times that make compares
 	cp "$(command -v make)" "$here"/{readme,steps}.sh "$work/readme/"
 	BRING=$work/readme "$here/guest.sh" ns readme/readme.sh --guest
+	# shellcheck disable=SC2086 # a list of words
+	"$here/guides.sh" "$work/clone" ${GUIDES:-}
 }
 
 in_guest() {

@@ -28,8 +28,8 @@ expect() {
 # busybox_archive NAME: prints an image as `docker save` does. It works in the current folder.
 busybox_archive() {
 	mkdir -p image/layer/{bin,tmp,www}
-	cp /bin/busybox image/layer/bin/
-	for name in $(busybox --list); do [ "$name" = busybox ] || ln -s busybox "image/layer/bin/$name"; done
+	cp "${BUSYBOX:-/bin/busybox}" image/layer/bin/busybox
+	for name in $(image/layer/bin/busybox --list); do [ "$name" = busybox ] || ln -s busybox "image/layer/bin/$name"; done
 	tar -C image/layer -cf image/layer.tar .
 	printf '{"architecture":"%s","os":"linux","config":{"Env":["PATH=/bin"]},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}' \
 		"$(dpkg --print-architecture)" "$(sha256sum <image/layer.tar | cut -d ' ' -f 1)" >image/config.json
