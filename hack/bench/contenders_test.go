@@ -24,6 +24,7 @@ import (
 
 	"tasklet/e2e/podbed"
 	"tasklet/e2e/registry"
+	"tasklet/e2e/testbed"
 )
 
 // contender is a CRI runtime: ours, or containerd.
@@ -34,6 +35,8 @@ type contender struct {
 	ctx    context.Context
 	name   string
 	logs   string
+	// runDir is empty for containerd.
+	runDir string
 	// image is busybox.
 	image string
 	// restart sends the daemon SIGKILL, and starts another.
@@ -56,6 +59,8 @@ func (c *contender) connect(socket, image string) *contender {
 	return c
 }
 
+func underSystemd() bool { return testbed.Driver() == "systemd" }
+
 func peerProgram(name string) string {
 	return filepath.Join(os.Getenv("TASKLET_TEST_PEER"), "bin", name)
 }
@@ -67,7 +72,7 @@ func newContenders(b *testing.B, oci string) (ours, peer *contender, images *reg
 	}
 	node := podbed.New(b, "--oci-runtime", oci)
 	runOnTmpfs(b, node.Node).Start()
-	ours = &contender{b: b, name: "tasklet", restart: node.Restart, processes: func() []int { return ownProcesses(b, node.Node) }}
+	ours = &contender{b: b, name: "tasklet", runDir: node.RunDir, restart: node.Restart, processes: func() []int { return ownProcesses(b, node.Node) }}
 	return ours.connect(node.Socket, node.Busybox), newContainerd(b, node, oci), node.Registry
 }
 
@@ -84,7 +89,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   cni = { bin_dirs = ["/usr/lib/cni"], conf_dir = "%[1]s/cni" }
 [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
-  options = { BinaryName = %[4]q }
+  options = { BinaryName = %[4]q, SystemdCgroup = %[5]t }
 `
 
 func newContainerd(b *testing.B, node *podbed.Node, oci string) *contender {
@@ -94,7 +99,7 @@ func newContainerd(b *testing.B, node *podbed.Node, oci string) *contender {
 	require.NoError(b, err)
 	network = []byte(strings.NewReplacer(podbed.Bridge, "peer0", "10.88.", "10.89.", node.Dir, dir).Replace(string(network)))
 	require.NoError(b, errors.Join(os.Mkdir(dir+"/cni", 0o755), os.WriteFile(dir+"/cni/10-test.conflist", network, 0o644),
-		os.WriteFile(dir+"/config.toml", fmt.Appendf(nil, containerdConfig, dir, pause, node.Registry.MirrorAll(), oci), 0o644)))
+		os.WriteFile(dir+"/config.toml", fmt.Appendf(nil, containerdConfig, dir, pause, node.Registry.MirrorAll(), oci, underSystemd()), 0o644)))
 	log, err := os.Create(dir + "/log")
 	require.NoError(b, err)
 
@@ -140,13 +145,21 @@ var sleeper = recipe{command: []string{"/bin/sleep", "100000"}, network: cri.Nam
 
 type pod struct{ sandbox, container, log string }
 
+// cgroupParent is a cgroup for the pod, as the kubelet would name it.
+func (c *contender) cgroupParent(pod string) string {
+	if underSystemd() {
+		return "bench" + c.name + "-" + pod + ".slice"
+	}
+	return "/" + c.name + "/" + pod
+}
+
 // launch makes the kubelet's three calls.
 func (c *contender) launch(r recipe) pod {
 	name := "pod" + strconv.FormatInt(c.pods.Add(1), 10)
 	namespaces := &cri.NamespaceOption{Network: r.network, Pid: cri.NamespaceMode_CONTAINER}
 	config := &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: "bench"}, LogDirectory: c.logs,
-		Linux: &cri.LinuxPodSandboxConfig{CgroupParent: "/" + c.name + "/" + name, SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
+		Linux: &cri.LinuxPodSandboxConfig{CgroupParent: c.cgroupParent(name), SecurityContext: &cri.LinuxSandboxSecurityContext{NamespaceOptions: namespaces}},
 	}
 	sandbox, err := c.RunPodSandbox(c.ctx, &cri.RunPodSandboxRequest{Config: config})
 	require.NoError(c.b, err, c.name)

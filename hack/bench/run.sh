@@ -26,6 +26,8 @@ measure Runc $bed/private-run.sh .cache/tests/bench.test
 measure Node .cache/tests/bench.test
 measure Output .cache/tests/bench.test
 measure Systemd $bed/guest.sh ns env TASKLET_TEST_DRIVER=systemd tests/bench.test
+measure Scopes env TOOLS=cri BRING="$TASKLET_TEST_PEER" $bed/guest.sh ns \
+	env TASKLET_TEST_DRIVER=systemd TASKLET_TEST_PEER="/opt/${TASKLET_TEST_PEER##*/}" tests/bench.test
 measure Shim .cache/tests/bench.test
 measure Stalls $bed/private-run.sh .cache/tests/containers.test
 go run ./hack/bench/table "$@" <$log

@@ -12,7 +12,6 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
-	"tasklet/e2e/testbed"
 )
 
 // systemdRun times systemd-run until its command has printed.
@@ -29,7 +28,7 @@ func systemdRun(b *testing.B, times *samples) {
 }
 
 func BenchmarkSystemd(b *testing.B) {
-	if testbed.Driver() != "systemd" {
+	if !underSystemd() {
 		b.Skip("runs in a guest with systemd: make bench")
 	}
 	const pairs, settle = 100, 60 * time.Millisecond
@@ -49,4 +48,17 @@ func BenchmarkSystemd(b *testing.B) {
 		}
 		section("Task API, systemd: tasklet's time over that of `systemd-run --scope`").times(fmt.Sprintf("Launch beside %d tasks", load), ours, peer, 1)
 	}
+}
+
+// BenchmarkScopes uses runc, since crun refuses the guest's hybrid cgroups.
+func BenchmarkScopes(b *testing.B) {
+	if !underSystemd() {
+		b.Skip("runs in a guest with systemd: make bench")
+	}
+	runc, err := exec.LookPath("runc")
+	require.NoError(b, err)
+	ours, peer, _ := newContenders(b, runc)
+	d := duel{"CRI, runc, the systemd driver: containerd's figure over tasklet's", ours, peer}
+	removals := d.serial("Sandbox, create and start", sleeper, 5, 0)
+	d.faster("Stop and remove", *removals[ours], *removals[peer], 0)
 }
