@@ -204,14 +204,14 @@ func (g Group) signalMembers(pids []int, signal unix.Signal) error {
 // Kill ends every process of the group, and returns when it is empty. Nothing
 // can run in the group afterwards.
 func (g Group) Kill(ctx context.Context) error {
-	const thawAfter, maxPause = 8 * time.Millisecond, 100 * time.Millisecond
-	for pause := time.Millisecond; ; pause = min(2*pause, maxPause) {
+	const firstPause, thawAfter, maxPause = time.Millisecond, 8 * time.Millisecond, 100 * time.Millisecond
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		pids, err := g.Procs()
 		if len(pids) == 0 {
 			return err
 		}
 		if !g.Unified || Write(g.Memory, "cgroup.kill", "1") != nil {
-			if err := g.Signal(unix.SIGKILL); err != nil {
+			if err := g.SignalEach(pids, unix.SIGKILL); err != nil {
 				return err
 			}
 			// With forks refused, no process can outrun the next signals. Before the first, a refusal
@@ -220,6 +220,10 @@ func (g Group) Kill(ctx context.Context) error {
 			if pause >= thawAfter {
 				g.Thaw()
 			}
+		}
+		// Most groups have one process, and are empty as soon as that has gone.
+		if pause == firstPause && proc.AwaitExit(pids[0], thawAfter) {
+			continue
 		}
 		if !wait.Sleep(ctx, pause) {
 			return fmt.Errorf("%d processes of %s have not ended on SIGKILL: %w", len(pids), g.Name, ctx.Err())

@@ -125,6 +125,22 @@ func (h Handle) Exited() bool {
 	return ready > 0
 }
 
+// AwaitExit reports whether the process that now has the PID has ended within timeout. It takes no thread meanwhile.
+func AwaitExit(pid int, timeout time.Duration) (exited bool) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return errors.Is(err, unix.ESRCH)
+	}
+	_ = unix.SetNonblock(fd, true) // Go's poller takes no other kind.
+	file := os.NewFile(uintptr(fd), "pidfd")
+	defer file.Close()
+	raw, err := file.SyscallConn()
+	if err != nil || file.SetReadDeadline(time.Now().Add(timeout)) != nil {
+		return false
+	}
+	return raw.Read(func(uintptr) bool { return Handle(fd).Exited() }) == nil
+}
+
 // Status finds how a process that is not our child exited: from its zombie or,
 // since Linux 6.15, from the handle once it has been reaped.
 //
