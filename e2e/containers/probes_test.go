@@ -4,12 +4,15 @@ package containers
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"tasklet/e2e/podbed"
 	"tasklet/e2e/testbed"
 )
 
@@ -50,4 +53,32 @@ func TestProbesDoNotMixTheirOutputsOrCodes(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, fmt.Sprintf("out%[1]d\n err%[1]d\n %[1]d", i), fmt.Sprintf("%s %s %d", result.GetStdout(), result.GetStderr(), result.GetExitCode()))
 	}
+}
+
+// crun reads the mount table at each exec, so every pod's mounts would add to the cost of every probe.
+func TestRegularProbesRunCrunWithoutThePodsMounts(t *testing.T) {
+	if filepath.Base(podbed.OCIRuntime()) != "crun" {
+		t.Skip("is about crun")
+	}
+	dir := t.TempDir()
+	wrapper := fmt.Sprintf("#!/bin/sh\ncat /proc/self/mounts >%s/mounts\nexec %s \"$@\"\n", dir, podbed.OCIRuntime())
+	require.NoError(t, os.WriteFile(dir+"/crun", []byte(wrapper), 0o755))
+	n := newNode(t, "--oci-runtime", dir+"/crun")
+	n.RunOnTmpfs()
+	n.start()
+	podsMount := n.RunDir + "/"
+	probeUntilSpared := func(c container) {
+		testbed.Eventually(t, "a probe without the pods' mounts", func() bool {
+			require.Equal(t, "hello\n", c.sh("cat /var/www/index.html"))
+			return !strings.Contains(read(t, dir+"/mounts"), podsMount)
+		})
+		require.Contains(t, read(t, dir+"/mounts"), " /sys/fs/cgroup")
+		require.Contains(t, read(t, "/proc/self/mounts"), c.id+"/rootfs", "the host has lost a mount")
+	}
+
+	first := n.runPod(onHost).run("exec sleep 9999")
+	require.Contains(t, read(t, dir+"/mounts"), podsMount)
+	probeUntilSpared(first)
+	// The helper's namespace is older than this pod.
+	probeUntilSpared(n.runPod(onHost).run("exec sleep 9999"))
 }

@@ -19,7 +19,16 @@ func (n *Node) UseTmpfs(options string) {
 	if err := unix.Mount("tmpfs", n.DataDir, "tmpfs", 0, "mode=711,"+options); err != nil {
 		n.tb.Skipf("needs to mount a tmpfs: %v", err)
 	}
-	n.unmountAfterPurge()
+	n.unmountAfterPurge(n.DataDir)
+}
+
+// RunOnTmpfs gives a node that has not started a run folder like a real host's.
+func (n *Node) RunOnTmpfs() *Node {
+	n.tb.Helper()
+	require.NoError(n.tb, os.Mkdir(n.RunDir, 0o711))
+	require.NoError(n.tb, unix.Mount("tmpfs", n.RunDir, "tmpfs", 0, "mode=711"))
+	n.unmountAfterPurge(n.RunDir)
+	return n
 }
 
 // QuotaFileSystems are those that have project quotas, with the arguments that make one.
@@ -48,13 +57,13 @@ func (n *Node) UseQuotas(fileSystem string) {
 		output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput()
 		require.NoError(n.tb, err, "%v: %s", argv, output)
 	}
-	n.unmountAfterPurge()
+	n.unmountAfterPurge(n.DataDir)
 }
 
-func (n *Node) unmountAfterPurge() {
+func (n *Node) unmountAfterPurge(dir string) {
 	earlier := n.AfterPurge
 	n.AfterPurge = func() {
-		defer func() { require.NoError(n.tb, unix.Unmount(n.DataDir, unix.MNT_DETACH)) }()
+		defer func() { require.NoError(n.tb, unix.Unmount(dir, unix.MNT_DETACH)) }()
 		if earlier != nil {
 			earlier()
 		}

@@ -45,20 +45,6 @@ func (s section) faster(what string, ours, peer samples, atLeast float64) {
 	s.print(figures.Row{What: what, Ours: ours.String(), Peer: peer.String(), Value: peer.Millis(50) / ours.Millis(50), AtLeast: atLeast})
 }
 
-// runOnTmpfs gives a node that has not started a run folder like a real host's, and like containerd's in the test bed.
-func runOnTmpfs(b *testing.B, n *testbed.Node) *testbed.Node {
-	require.NoError(b, os.Mkdir(n.RunDir, 0o711))
-	require.NoError(b, unix.Mount("tmpfs", n.RunDir, "tmpfs", 0, "mode=711"))
-	checkLeftovers := n.AfterPurge
-	n.AfterPurge = func() {
-		defer func() { require.NoError(b, unix.Unmount(n.RunDir, unix.MNT_DETACH)) }()
-		if checkLeftovers != nil {
-			checkLeftovers()
-		}
-	}
-	return n
-}
-
 func mib(kib float64) string { return fmt.Sprintf("%.1f MiB", kib/1024) }
 
 func procFile(pid int, name string) string {

@@ -71,7 +71,7 @@ func newContenders(b *testing.B, oci string) (ours, peer *contender, images *reg
 		b.Skip("needs containerd: make bench")
 	}
 	node := podbed.New(b, "--oci-runtime", oci)
-	runOnTmpfs(b, node.Node).Start()
+	node.RunOnTmpfs().Start()
 	ours = &contender{b: b, name: "tasklet", runDir: node.RunDir, restart: node.Restart, processes: func() []int { return ownProcesses(b, node.Node) }}
 	return ours.connect(node.Socket, node.Busybox), newContainerd(b, node, oci), node.Registry
 }

@@ -32,7 +32,7 @@ type node struct {
 func newNode(b *testing.B) *node {
 	testbed.NeedCgroups(b)
 	n := testbed.NewNode(b, testbed.Driver(), "--resources", "cpus:100;mem:100Gi")
-	return &node{Node: runOnTmpfs(b, n).Start(), b: b}
+	return &node{Node: n.RunOnTmpfs().Start(), b: b}
 }
 
 // launch times one launch, with a CPU request and a memory limit, until it runs.

@@ -15,6 +15,9 @@ import (
 
 // session is what passes between the client and the process, and how far each has got.
 type session struct {
+	// mounts is the helper's, and outlasts the session.
+	mounts *runtimeMounts
+
 	hasCommand    bool
 	reusable      bool
 	resumeTimeout time.Duration

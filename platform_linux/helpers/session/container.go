@@ -24,12 +24,14 @@ import (
 type containerExec struct {
 	sessionapi.ContainerExec
 	family family
+	// mounts is the namespace in which the OCI runtime runs, or nil for ours.
+	mounts *os.File
 	// processes tells those of the exec from the container's others.
 	processes cgroup.Exec
 }
 
-func newContainerExec(plan sessionapi.ContainerExec, family family) *containerExec {
-	return &containerExec{ContainerExec: plan, family: family, processes: cgroup.Exec{Mark: proc.MarkDescendants()}}
+func newContainerExec(plan sessionapi.ContainerExec, family family, mounts *os.File) *containerExec {
+	return &containerExec{ContainerExec: plan, family: family, mounts: mounts, processes: cgroup.Exec{Mark: proc.MarkDescendants()}}
 }
 
 // start has the OCI runtime start the command and exit, which makes the command our child.
@@ -73,7 +75,7 @@ func (c *containerExec) runRuntime(ctx context.Context, dir string, flags []stri
 		flags, []string{string(c.ID)})
 	program, release := launchapi.ProtectRuntime(argv[0])
 	defer func() { go release() }() // The kernel takes a while to let go of a mount.
-	pid, err := forkIn(c.Enter, program, argv, &syscall.ProcAttr{Env: c.Env, Files: ends.descriptors()})
+	pid, err := c.fork(program, argv, &syscall.ProcAttr{Env: c.Env, Files: ends.descriptors()})
 	if err != nil {
 		return fmt.Errorf("cannot run %s: %w", argv[0], err)
 	}
@@ -89,15 +91,19 @@ func (c *containerExec) runRuntime(ctx context.Context, dir string, flags []stri
 	return nil
 }
 
-// forkIn starts a process in some v1 cgroups. It is born there, of a thread that then ends.
-func forkIn(cgroups []string, program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
-	if len(cgroups) == 0 {
+// fork starts the runtime in its mount namespace and v1 cgroups. It is born there, of a thread that then ends.
+func (c *containerExec) fork(program string, argv []string, attributes *syscall.ProcAttr) (pid int, err error) {
+	if len(c.Enter) == 0 && c.mounts == nil {
 		return syscall.ForkExec(program, argv, attributes)
 	}
 	err = thread.RunDisposable(func() (err error) {
-		if err = cgroup.MoveThread(cgroups); err == nil {
-			pid, err = syscall.ForkExec(program, argv, attributes)
+		if err := cgroup.MoveThread(c.Enter); err != nil {
+			return err
 		}
+		if err := enterMounts(c.mounts); err != nil {
+			return err
+		}
+		pid, err = syscall.ForkExec(program, argv, attributes)
 		return err
 	})
 	return pid, err

@@ -34,7 +34,7 @@ func (s *session) exec(ctx context.Context, plan sessionapi.Plan, ends *streams)
 	if plan.Container == nil {
 		pid, err = startOnHost(ctx, *plan.Host, ends)
 	} else {
-		inside := newContainerExec(*plan.Container, family)
+		inside := newContainerExec(*plan.Container, family, s.mounts.prepare(*plan.Container))
 		kill = inside.kill
 		pid, err = inside.start(ctx, plan.Terminal, ends)
 	}

@@ -39,21 +39,23 @@ func Main() error {
 	if err != nil {
 		return err
 	}
+	var mounts runtimeMounts
 	for {
 		stopWatching := context.AfterFunc(ctx, func() { _ = daemon.Close() })
 		plan, err := receivePlan(daemon)
 		if stopWatching(); err != nil {
 			return err
 		}
-		if again, err := hold(ctx, daemon, plan); !again {
+		if again, err := hold(ctx, daemon, plan, &mounts); !again {
 			return err
 		}
 	}
 }
 
 // hold holds one session to its end, and reports whether the daemon may send another plan.
-func hold(ctx context.Context, daemon *sessionapi.Conn, plan sessionapi.Plan) (again bool, err error) {
+func hold(ctx context.Context, daemon *sessionapi.Conn, plan sessionapi.Plan, mounts *runtimeMounts) (again bool, err error) {
 	s := newSession(ctx, plan)
+	s.mounts = mounts
 	stopListening := func() {}
 	if plan.Socket == "" {
 		go s.serve(daemon)
