@@ -53,6 +53,7 @@ func serve(socket *os.File) {
 	// One byte says that the Go runtime has started. Until then the launcher must not be
 	// moved into a task's cgroup, whose process limit might refuse the runtime its threads.
 	_, _ = socket.Write([]byte{'\n'})
+	warmUpJSON()
 	home := openCgroups{}
 	plans := json.NewDecoder(socket)
 	reports := json.NewEncoder(socket)

@@ -35,6 +35,15 @@ func nextPlan(messages *json.Decoder) (plan launchapi.Plan, _ *unit, ok bool) {
 	return plan, (*unit)(first.Ticket), committed || claimedForUs(*first.Ticket)
 }
 
+// warmUpJSON has the JSON package work out its tables for our messages while the launcher
+// is still a spare. Most launchers serve once, so each launch would otherwise wait for that.
+func warmUpJSON() {
+	_, _ = json.Marshal(launchapi.Message{})
+	_, _ = json.Marshal(launchapi.Plan{})
+	_, _ = json.Marshal(launchapi.Report{})
+	_, _ = json.Marshal(record.Report{})
+}
+
 // claimedForUs is for a launcher whose keeper has gone between the plan and its word to go ahead.
 func claimedForUs(ticket launchapi.Ticket) bool {
 	claim, err := ticket.Table().Process(ticket.Unit)
