@@ -10,6 +10,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"tasklet/platform_linux/kernel/cgroup"
@@ -21,9 +22,13 @@ import (
 // checkInterval is how often a store without a keeper looks whether one could still find it.
 const checkInterval = 200 * time.Millisecond
 
+// gcPercent is low because Go would let 4 MiB of garbage gather, which is many times what the store holds.
+const gcPercent = 10
+
 // Main serves one keeper after another. It returns when it has no keeper, and either holds nothing or has lost its socket.
 func Main() error {
 	_ = cgroup.Write("/proc/self", "comm", launchapi.FDStoreName) // or ps would show "exe"
+	debug.SetGCPercent(gcPercent)
 	socket := os.NewFile(launchapi.SocketFD, "socket")
 	inherited, err := net.FileListener(socket)
 	if err := errors.Join(err, socket.Close()); err != nil {
