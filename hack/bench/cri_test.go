@@ -183,6 +183,7 @@ func BenchmarkCrun(b *testing.B) {
 		{"pull", func() { d.pulls(images) }},
 		{"logs", d.logs},
 		{"bridge", func() { d.serial("Pod start with a CNI bridge and the default seccomp profile", usual, 3, 4) }},
+		{"floor", d.floor},
 		{"crowd", ours.crowd},
 	} {
 		if regexp.MustCompile(os.Getenv("TASKLET_BENCH_ONLY")).MatchString(part.name) {
