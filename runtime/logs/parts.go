@@ -106,7 +106,19 @@ func (all parts) currentStart() int64 {
 // open opens the current file, and the older ones that go past from. It finds
 // none in a sandbox that is not there.
 func (o Output) open(stream string, from int64) (parts, error) {
-	root, err := os.OpenRoot(o.dir())
+	dir := o.dir()
+	all, err := o.openIn(dir, stream, from)
+	// The launch may have made the log meanwhile, and what was found in the sandbox is then only a link
+	// to it. The log is made before its links, so a second look settles that.
+	if log := o.dir(); dir == o.Sandbox && log != dir {
+		all.close()
+		return o.openIn(log, stream, from)
+	}
+	return all, err
+}
+
+func (o Output) openIn(dir, stream string, from int64) (parts, error) {
+	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, ignoreAbsence(err)
 	}
