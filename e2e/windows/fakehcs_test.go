@@ -14,12 +14,16 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"testing"
+	"time"
 
 	"github.com/Microsoft/hcsshim"
 	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/windows"
 
 	"tasklet/runtime"
+	"tasklet/runtime/wait"
 )
 
 // fakeHCS stands in for the Host Compute Service and the Host Network Service. As with the real
@@ -95,8 +99,13 @@ func (f fakeHCS) List() (list []hcsshim.ContainerProperties, _ error) {
 
 func (f fakeHCS) Shutdown(id string) error { return writeFile(f.path("shutdowns", id), nil) }
 
-func (f fakeHCS) Terminate(_ context.Context, id string) error {
-	return os.RemoveAll(f.path("systems", id))
+// Terminate waits for whoever is listing the systems, since Windows removes no file that is being read.
+func (f fakeHCS) Terminate(ctx context.Context, id string) (err error) {
+	wait.Poll(ctx, func() bool {
+		err = os.RemoveAll(f.path("systems", id))
+		return !errors.Is(err, windows.ERROR_SHARING_VIOLATION)
+	})
+	return err
 }
 
 // ImportLayer takes what is under Files, as Windows layers have it.
@@ -161,4 +170,15 @@ func (f fakeHCS) Interfaces(namespace string) (interfaces []runtime.Interface, _
 		interfaces = append(interfaces, runtime.Interface{Name: endpoint, Received: runtime.Traffic{Bytes: 7}})
 	}
 	return interfaces, nil
+}
+
+// Tests poll the list of systems while those end.
+func TestTheFakeEndsASystemThatIsBeingListed(t *testing.T) {
+	hcs := fakeHCS{root: t.TempDir()}
+	require.NoError(t, hcs.addSystem(fakeSystem{ID: "one", Holder: os.Getpid()}))
+	reader, err := os.Open(hcs.path("systems", "one"))
+	require.NoError(t, err)
+	time.AfterFunc(50*time.Millisecond, func() { _ = reader.Close() })
+	require.NoError(t, hcs.Terminate(t.Context(), "one"))
+	require.Empty(t, hcs.systems())
 }
