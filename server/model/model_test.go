@@ -40,6 +40,14 @@ func newTask() Task {
 	return Task{Unit: runtime.HashID(runtime.KindTask, "t"), Accepted: Accepted{Framework: "f", At: epoch, Spec: spec}}
 }
 
+func TestAKillDoesNotHideWhyAStatusIsUnknown(t *testing.T) {
+	task := newTask()
+	task.Notes.Kill = Kill{At: at(1), Cause: KillRequested}
+	task.Outcome = &runtime.Outcome{FinishedAt: at(5), Interrupted: "its launch was cut short"}
+	require.Equal(t, pb.TaskState_TASK_KILLED, task.Status().GetState())
+	require.Equal(t, "killed on request; its launch was cut short, so its exit status is unknown", task.Status().GetMessage())
+}
+
 func TestCauseOfDeath(t *testing.T) {
 	exit := func(code uint32) runtime.Outcome {
 		return runtime.Outcome{FinishedAt: at(5), Exit: &runtime.Exit{Code: code}}

@@ -124,6 +124,8 @@ func (t *Task) terminal() *pb.Status {
 	} else if exit != nil {
 		status.ExitCode = &exit.Code
 		how = fmt.Sprintf("it exited with status %d", exit.Code)
+	} else if outcome.Interrupted != "" {
+		how = strings.ToValidUTF8(outcome.Interrupted, "?") + ", so " + how
 	}
 
 	switch {
@@ -141,8 +143,10 @@ func (t *Task) terminal() *pb.Status {
 		status.Message = "failed " + t.Notes.Kill.why() + "; " + cmp.Or(strings.ToValidUTF8(outcome.NotStarted, "?"), how)
 	case outcome.NotStarted != "":
 		byAgent(pb.TaskState_TASK_FAILED, pb.Reason_REASON_CONTAINER_LAUNCH_FAILED, redact.Text(outcome.NotStarted))
+	case outcome.Exit == nil && outcome.Interrupted == "":
+		byAgent(pb.TaskState_TASK_GONE, pb.Reason_REASON_EXECUTOR_TERMINATED, "it ended while no keeper was watching it, so "+how)
 	case outcome.Exit == nil:
-		byAgent(pb.TaskState_TASK_GONE, pb.Reason_REASON_EXECUTOR_TERMINATED, cmp.Or(outcome.Interrupted, "it ended while no keeper was watching it")+", so "+how)
+		byAgent(pb.TaskState_TASK_GONE, pb.Reason_REASON_EXECUTOR_TERMINATED, how)
 	case status.GetSignal() != nil && outcome.Exit.SignalName == t.Notes.Signalled:
 		status.State = pb.TaskState_TASK_FAILED
 		status.Message = how + ", which was sent at a client's request"
