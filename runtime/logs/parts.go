@@ -110,9 +110,9 @@ func (o Output) open(stream string, from int64) (parts, error) {
 	all, err := o.openIn(dir, stream, from)
 	// The launch may have made the log meanwhile, and what was found in the sandbox is then only a link
 	// to it. The log is made before its links, so a second look settles that.
-	if log := o.dir(); dir == o.Sandbox && log != dir {
+	if dir == o.Sandbox && o.dir() != dir {
 		all.close()
-		return o.openIn(log, stream, from)
+		return o.openIn(Folder(o.Sandbox), stream, from)
 	}
 	return all, err
 }
