@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/kernel/mountfs"
 	"tasklet/platform_linux/protocol/launchapi"
 )
 
@@ -17,7 +18,7 @@ func mountBinds(binds []launchapi.Bind) error {
 	if len(binds) == 0 {
 		return nil
 	}
-	if err := unshareMounts(); err != nil {
+	if err := mountfs.Unshare(); err != nil {
 		return fmt.Errorf("cannot make a mount namespace for its volumes: %w; taskletd needs CAP_SYS_ADMIN for them", err)
 	}
 	for _, bind := range binds {
@@ -26,14 +27,6 @@ func mountBinds(binds []launchapi.Bind) error {
 		}
 	}
 	return nil
-}
-
-// unshareMounts lets the host's later mounts and unmounts reach the task, but ours do not reach the host.
-func unshareMounts() error {
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return err
-	}
-	return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
 }
 
 func mountBind(bind launchapi.Bind) error {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/kernel/mountfs"
 	"tasklet/platform_linux/protocol/launchapi"
 )
 
@@ -48,7 +49,7 @@ func changeMounts(plan launchapi.Plan) error {
 	if len(plan.Replace) == 0 {
 		return nil
 	}
-	err := unshareMounts()
+	err := mountfs.Unshare()
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EINVAL) {
 		// Root cannot do that in an ordinary container, or in a chroot. The task's user then has only its number.
 		return nil

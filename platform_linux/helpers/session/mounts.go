@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"tasklet/platform_linux/kernel/mountfs"
 	"tasklet/platform_linux/kernel/thread"
 	"tasklet/platform_linux/protocol/sessionapi"
 )
@@ -49,12 +50,9 @@ func hideMountsBeside(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return os.NewSyscallError("unshare", err)
-	}
 	// The host's unmounts still reach us, so we keep no disk busy. Ours below cannot reach the host.
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return os.NewSyscallError("mount", err)
+	if err := mountfs.Unshare(); err != nil {
+		return err
 	}
 	bare, err := unix.OpenTree(unix.AT_FDCWD, point, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {

@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package mountfs mounts and unmounts. taskletd and the keeper use it, on their own mounts only.
+// Package mountfs mounts and unmounts. taskletd, the keeper and the helpers use it, on their own mounts only.
 package mountfs
 
 import (
@@ -23,6 +23,15 @@ func MountNowhere(kind string) (fd int, err error) {
 		return -1, err
 	}
 	return unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, 0)
+}
+
+// Unshare gives the calling thread a mount namespace of its own. The host's later
+// mounts and unmounts reach that, but the thread's do not reach the host.
+func Unshare() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	return unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
 }
 
 // Unmount detaches all that is mounted on a path, which need not exist.
