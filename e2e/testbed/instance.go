@@ -142,20 +142,30 @@ func (in Instance) KeeperPID(tb testing.TB) (pid int) {
 		if len(sockets) != 1 {
 			return false
 		}
-		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: sockets[0]})
-		if err != nil {
-			return false
-		}
-		defer conn.Close()
-		raw, err := conn.SyscallConn()
-		require.NoError(tb, err)
-		require.NoError(tb, raw.Control(func(fd uintptr) {
-			cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-			require.NoError(tb, err)
-			pid = int(cred.Pid)
-		}))
-		return Alive(pid)
+		pid = listenerOf(tb, sockets[0])
+		return pid != 0 && Alive(pid)
 	})
+	return pid
+}
+
+// listenerOf gives the process that began to listen on a socket, or 0 if the socket takes no connection.
+//
+// That process may have been killed since. A child that it had just forked has a copy
+// of the socket until its exec, and the socket takes connections for that long.
+func listenerOf(tb testing.TB, socket string) (pid int) {
+	tb.Helper()
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	raw, err := conn.SyscallConn()
+	require.NoError(tb, err)
+	require.NoError(tb, raw.Control(func(fd uintptr) {
+		cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
+		require.NoError(tb, err)
+		pid = int(cred.Pid)
+	}))
 	return pid
 }
 

@@ -4,7 +4,6 @@ package testbed
 
 import (
 	"context"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -111,8 +110,7 @@ func (n *Node) Start() *Node {
 	}()
 	n.daemon, n.exited = daemon, exited
 	for deadline := time.Now().Add(Patience); ; time.Sleep(2 * time.Millisecond) {
-		if conn, err := net.Dial("unix", n.Socket); err == nil {
-			require.NoError(n.tb, conn.Close())
+		if listenerOf(n.tb, n.Socket) == daemon.Process.Pid {
 			return n
 		}
 		require.True(n.tb, n.Running() && time.Now().Before(deadline), "taskletd did not start")
