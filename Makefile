@@ -9,7 +9,7 @@ CONTAINER_TESTS = tests/containers.test -test.v -test.timeout 2h -test.run '$(RU
 API_BASELINE = api/baseline.binpb
 SOURCES = go.mod go.sum $(shell find api cmd platform_* runtime server -type f)
 
-.PHONY: build install dist e2e-readme e2e-deb e2e-images e2e-debian-images e2e-kind e2e-conformance
+.PHONY: build install uninstall dist e2e-readme e2e-deb e2e-images e2e-debian-images e2e-kind e2e-conformance
 .PHONY: test demo lint generate bench bench-kind e2e-systemd e2e-cri e2e-cri-vm e2e-extras-vm e2e-kube e2e-kube-vm e2e-mesos e2e-services e2e-upgrade e2e-windows e2e-vm test-programs windows-programs clean
 .PHONY: api-baseline cover fuzz race chaos chaos-vm chaos-vm-short chaos-short chaos-walk chaos-planted chaos-programs e2e-limits
 
@@ -22,6 +22,9 @@ bin/taskletd: $(SOURCES)
 
 install: bin/taskletd
 	hack/package/install.sh bin '$(PREFIX)' '$(DESTDIR)'
+
+uninstall:
+	hack/package/uninstall.sh '$(PREFIX)' '$(DESTDIR)'
 
 dist: build
 	hack/package/dist.sh dist '$(VERSION)' $(TARGETS)

@@ -3,12 +3,16 @@ package client
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"strings"
 
 	"tasklet/api/mtls"
 )
+
+// ErrNoCertificate is the error of an endpoint on TCP without Options.TLSDir.
+var ErrNoCertificate = errors.New("needs a client certificate; give the TLS directory that `taskctl certs` made for a client")
 
 type dialer func(ctx context.Context, target string) (net.Conn, error)
 
@@ -30,7 +34,7 @@ func newDialer(endpoint string, options Options) (dialer, error) {
 		return nil, fmt.Errorf("the endpoint %q needs a host and a port, as in tcp://node1:5051", endpoint)
 	}
 	if options.TLSDir == "" {
-		return nil, fmt.Errorf("the endpoint %s needs a client certificate; give the TLS directory that `taskctl certs` made for a client", endpoint)
+		return nil, fmt.Errorf("the endpoint %s %w", endpoint, ErrNoCertificate)
 	}
 	identity, err := mtls.Load(options.TLSDir)
 	if err != nil {

@@ -16,10 +16,11 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/cmd/taskctl/internal/taskfile"
 	"tasklet/cmd/taskctl/internal/text"
+	"tasklet/server/model"
 )
 
 func (a *app) applyCommand() *cobra.Command {
-	var file string
+	var files []string
 	run := applier{app: a, changes: []change{}}
 	command := &cobra.Command{
 		Use: "apply [--dry-run] -f FILE", Short: "Start or replace tasks until the node matches a file",
@@ -27,13 +28,13 @@ func (a *app) applyCommand() *cobra.Command {
 			"Each must be healthy before the next is touched. A replacement that fails is rolled back, and ends the command.",
 		Example: "  taskctl apply --dry-run -f stack.yaml\n  taskctl apply -f stack.yaml",
 		Args: func(command *cobra.Command, args []string) error {
-			if len(args) > 0 || file == "" {
+			if len(args) > 0 || len(files) == 0 {
 				return errors.New("usage: " + command.UseLine())
 			}
 			return nil
 		},
 		RunE: func(command *cobra.Command, _ []string) error {
-			launches, err := taskfile.ReadAll(file)
+			launches, err := taskfile.ReadAll(files...)
 			if err != nil {
 				return err
 			}
@@ -48,7 +49,7 @@ func (a *app) applyCommand() *cobra.Command {
 			return err
 		},
 	}
-	command.Flags().StringVarP(&file, "file", "f", "", "a task file, which may have several documents; or - for standard input")
+	command.Flags().StringArrayVarP(&files, "file", "f", nil, "a task file, which may have several documents, or - for standard input; may be repeated")
 	command.Flags().BoolVar(&run.dryRun, "dry-run", false, "show what would change, and change nothing")
 	completeFlag(command, "file", cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt))
 	return command
@@ -156,6 +157,7 @@ func (r *applier) start(ctx context.Context, launch taskfile.Launch) error {
 		return fmt.Errorf("cannot start %q: %s", launch.Tasks()[0].GetId(), r.explain(err))
 	}
 	for _, task := range tasks {
+		explainDelay(task.GetSpec())
 		state, err := r.awaitReady(ctx, task, 0)
 		if err != nil {
 			return err
@@ -198,7 +200,15 @@ func (r *applier) replace(ctx context.Context, req *pb.ReplaceTaskRequest) error
 	if got, err = call(false); err != nil {
 		return err
 	}
+	explainDelay(req.GetSpec())
 	return r.awaitVerdict(ctx, got)
+}
+
+// explainDelay says why apply is about to be silent, if the user has not chosen that wait.
+func explainDelay(spec *pb.TaskSpec) {
+	if health := spec.GetHealthCheck(); health != nil && health.GetCheck().GetDelay() == nil {
+		fmt.Fprintf(os.Stderr, "taskctl: the health check of %q begins after %v; give it a `delay` to change that\n", spec.GetId(), model.ScheduleOf(health.GetCheck()).Delay)
+	}
 }
 
 func (r *applier) announce(c change) {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -11,45 +10,6 @@ import (
 	pb "tasklet/api/tasklet/v1"
 	"tasklet/cmd/taskctl/internal/view"
 )
-
-func (a *app) killCommand() *cobra.Command {
-	var grace string
-	var wait bool
-	command := &cobra.Command{
-		Use: "kill ID...", Aliases: []string{"stop"}, Short: "Ask tasks to stop, and kill them after their grace period",
-		Args: argCount(1, anyCount), ValidArgsFunction: a.completeTasks(liveTasks, anyCount),
-	}
-	command.RunE = func(command *cobra.Command, ids []string) (failure error) {
-		ctx := command.Context()
-		policy, err := parseGrace(grace)
-		if err != nil {
-			return fmt.Errorf("--grace: %w", err)
-		}
-		var killed []*pb.Task
-		for _, id := range ids {
-			task, err := a.target(ctx, id)
-			if err == nil {
-				_, err = a.client.KillTask(ctx, &pb.KillTaskRequest{Task: client.Ref(task), KillPolicy: policy})
-			}
-			switch {
-			case isUnavailable(err):
-				return err
-			case err != nil:
-				a.printError(err)
-				failure = exitStatus(1)
-			case wait:
-				killed = append(killed, task)
-			}
-		}
-		if _, err := a.waitForAll(ctx, killed, false); err != nil {
-			return err
-		}
-		return failure
-	}
-	command.Flags().StringVar(&grace, "grace", "", "time from SIGTERM to SIGKILL (default the task's own)")
-	command.Flags().BoolVarP(&wait, "wait", "w", false, "return only when they have ended")
-	return command
-}
 
 func (a *app) signalCommand() *cobra.Command {
 	var all bool

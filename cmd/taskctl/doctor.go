@@ -17,7 +17,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor [--config FILE] [-- TASKLETD_FLAG...]",
 		Short: "Check the daemon and the host, and say what to do about each fault",
 		Long: "Check the daemon and the host, and say what to do about each fault. It exits 1 if a check fails.\n" +
-			"A daemon that answers is asked for its settings. For one that is down they come from\nits configuration file, and from the flags after --.",
+			"A daemon that answers is asked for its settings, and its configuration file is read again.\nFor a daemon that is down, give any flags that it has after --.",
 		Example: "  taskctl doctor\n  taskctl doctor -- --run-dir /srv/run --data-dir /srv/data",
 		RunE: func(command *cobra.Command, flags []string) error {
 			if command.Flags().Changed("config") {

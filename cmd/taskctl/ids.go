@@ -30,7 +30,7 @@ var (
 
 func (a *app) find(ctx context.Context, id string, prefixes selector.Prefixes) (*pb.Task, error) {
 	task, err := selector.Task(ctx, a.client, a.framework, id, prefixes)
-	if err == nil && task.GetSpec().GetId() != id && !selector.IsRandom(task.GetSpec().GetId()) {
+	if err == nil && task.GetSpec().GetId() != id && task.GetSpec().GetName() != id && !selector.IsRandom(task.GetSpec().GetId()) {
 		fmt.Fprintf(os.Stderr, "taskctl: taking %q for %q\n", id, task.GetSpec().GetId())
 	}
 	return task, err

@@ -70,9 +70,7 @@ func (a *app) command() *cobra.Command {
 		SilenceErrors:     true,
 		PersistentPreRunE: a.connect,
 	}
-	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see '%s --help'", err, command.CommandPath())
-	})
+	root.SetFlagErrorFunc(explainFlagError)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.endpoint, "endpoint", cmp.Or(os.Getenv("TASKLET_ENDPOINT"), client.DefaultEndpoint), "the daemon's socket, or tcp://HOST:PORT; or set TASKLET_ENDPOINT")
 	flags.StringVar(&a.tlsDir, "tls-dir", os.Getenv("TASKLET_TLS_DIR"), "a client's directory from 'taskctl certs', for TCP; or set TASKLET_TLS_DIR")
@@ -100,6 +98,7 @@ func (a *app) command() *cobra.Command {
 		root.AddCommand(group.commands...)
 	}
 	root.AddCommand(withPathArgument(manCommand()))
+	root.AddCommand(dockerCommands()...)
 	return root
 }
 
@@ -139,6 +138,8 @@ func explain(endpoint string, err error) string { return redact.Text(describeErr
 func describeError(endpoint string, err error) string {
 	s, isRPC := status.FromError(err)
 	switch {
+	case errors.Is(err, client.ErrNoCertificate):
+		return text.Printable(err.Error()) + ", as --tls-dir"
 	case !isRPC:
 		return text.PrintableLines(strings.ReplaceAll(err.Error(), "\t", "  ")) // cobra's suggestions take several
 	case s.Code() == codes.Unavailable && (strings.Contains(s.Message(), "connect: permission denied") || strings.Contains(s.Message(), "Access is denied")):
@@ -148,7 +149,7 @@ func describeError(endpoint string, err error) string {
 		return fmt.Sprintf("TLS with %s failed: %s; --tls-dir must be a client's directory from the node's CA, and the node's certificate must name this host",
 			endpoint, text.Printable(strings.TrimSuffix(cause, `"`)))
 	case s.Code() == codes.Unavailable && strings.HasPrefix(s.Message(), "connection error"):
-		return fmt.Sprintf("no daemon answers at %s; start taskletd, or set --endpoint", endpoint)
+		return fmt.Sprintf("no daemon answers at %s; start taskletd, or set --endpoint. If it does not start, `taskctl doctor` says why", endpoint)
 	case s.Code() == codes.Unimplemented && strings.HasPrefix(s.Message(), "unknown "):
 		return "the daemon is older than this command; upgrade taskletd and restart it, which leaves the tasks running"
 	case s.Code() == codes.FailedPrecondition && strings.HasSuffix(s.Message(), " is not running"):

@@ -18,7 +18,7 @@ func (a *app) psCommand() *cobra.Command {
 	var terms, states, labels []string
 	command := &cobra.Command{
 		Use: "ps", Aliases: []string{"ls"}, Short: "List tasks", Args: argCount(0, 0),
-		Example: "  taskctl ps -a -o wide\n  taskctl ps --state failed\n  taskctl kill $(taskctl ps -q -l app=web)",
+		Example: "  taskctl ps -a -o wide\n  taskctl ps --state failed\n  taskctl ps -q -l app=web",
 		RunE: func(command *cobra.Command, _ []string) error {
 			for _, state := range states {
 				terms = append(terms, "state="+state)
@@ -87,7 +87,7 @@ func psRows(tasks []view.Task, wide bool) [][]string {
 		{"CHECK", ifUsed, view.Task.CheckResult},
 		{"GROUP", ifUsed, func(t view.Task) string { return short(t.Group) }},
 		{"POD", ifWide, func(t view.Task) string { return short(t.Pod) }},
-		{"NAME", ifWide, func(t view.Task) string { return t.Name }},
+		{"NAME", ifUsed, func(t view.Task) string { return t.Name }},
 		{"USER", ifWide, func(t view.Task) string { return t.User }},
 		{"DISK", ifWide, func(t view.Task) string { return t.Resources.Size(resources.Disk) }},
 		{"IMAGE", ifWide, func(t view.Task) string { return t.Image }},

@@ -18,14 +18,15 @@ import (
 )
 
 func (a *app) restartCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "restart ID...", Short: "Stop tasks and start them again, one after the other",
+	var queue bool
+	command := &cobra.Command{
+		Use: "restart [--queue] ID...", Short: "Stop tasks and start them again, one after the other",
 		Long: "Stop tasks and start them again, one after the other.\n" +
 			"A live task keeps its resources, ports and sandbox. A task that has ended is launched anew.",
 		Args: argCount(1, anyCount), ValidArgsFunction: a.completeTasks(liveTasks, anyCount),
 		RunE: func(command *cobra.Command, ids []string) (failure error) {
 			for _, id := range ids {
-				task, err := a.restart(command.Context(), id)
+				task, err := a.restart(command.Context(), id, queue)
 				if err == nil {
 					err = show(a.format, view.OfTask(task), [][]string{{task.GetSpec().GetId()}})
 				}
@@ -39,16 +40,18 @@ func (a *app) restartCommand() *cobra.Command {
 			return failure
 		},
 	}
+	command.Flags().BoolVar(&queue, "queue", false, "if the node has no room for a task that has ended, put it in the queue")
+	return command
 }
 
 // restart returns once the task runs again.
-func (a *app) restart(ctx context.Context, id string) (*pb.Task, error) {
+func (a *app) restart(ctx context.Context, id string, queue bool) (*pb.Task, error) {
 	task, err := a.target(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	if task.GetFinishTime() != nil {
-		task, err = a.relaunch(ctx, task)
+		task, err = a.relaunch(ctx, task, queue)
 	} else {
 		var got *pb.RestartTaskResponse
 		got, err = a.client.RestartTask(ctx, &pb.RestartTaskRequest{Task: client.Ref(task), Restarts: new(task.GetRestarts())})
@@ -73,7 +76,7 @@ func (a *app) restart(ctx context.Context, id string) (*pb.Task, error) {
 }
 
 // relaunch runs an ended task's spec again, if the node has kept all of it.
-func (a *app) relaunch(ctx context.Context, ended *pb.Task) (*pb.Task, error) {
+func (a *app) relaunch(ctx context.Context, ended *pb.Task, queue bool) (*pb.Task, error) {
 	spec := ended.GetSpec()
 	switch {
 	case ended.GetGroup() != "":
@@ -84,8 +87,9 @@ func (a *app) relaunch(ctx context.Context, ended *pb.Task) (*pb.Task, error) {
 	if container := spec.GetContainer(); container.GetRegistryLogin() != nil { // The node has kept only its user.
 		container.RegistryLogin = a.storedLogin(ctx, container.GetImage())
 	}
-	a.framework = ended.GetFrameworkId()
-	tasks, err := a.launch(ctx, taskfile.Launch{Task: spec}, false)
+	inItsFramework := *a
+	inItsFramework.framework = ended.GetFrameworkId()
+	tasks, err := inItsFramework.launch(ctx, taskfile.Launch{Task: spec, Queue: queue}, false)
 	return tasks[0], err
 }
 

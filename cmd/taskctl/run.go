@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -17,7 +18,7 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	var file string
+	var files []string
 	var detach, dryRun, queue bool
 	flags := runFlags()
 	command := &cobra.Command{
@@ -27,13 +28,16 @@ func (a *app) runCommand() *cobra.Command {
 			"With -it, Ctrl-C goes to the task, and Ctrl-P Ctrl-Q leaves it running.",
 		Example: "  taskctl run --cpus 0.5 --mem 64Mi -- sh -c 'echo hello'\n  taskctl run -it -- bash\n  taskctl run -d -f task.yaml",
 		Args: func(command *cobra.Command, args []string) error {
-			if len(args) == 0 && file == "" && !flags.Changed("image") { // which has a command of its own
+			if len(files) > 1 {
+				return errors.New("run takes one task file; run each in turn, or use `taskctl apply`, which takes several")
+			}
+			if len(args) == 0 && cmp.Or(files...) == "" && !flags.Changed("image") { // which has a command of its own
 				return errors.New("usage: " + command.UseLine())
 			}
 			return nil
 		},
 		RunE: func(command *cobra.Command, args []string) error {
-			launch, err := compose(file, flags, args)
+			launch, err := compose(cmp.Or(files...), flags, args)
 			if err != nil {
 				return err
 			}
@@ -57,7 +61,7 @@ func (a *app) runCommand() *cobra.Command {
 	}
 	command.Flags().SetInterspersed(false)
 	command.Flags().BoolVarP(&detach, "detach", "d", false, "print the ID once the task has started, and leave it running")
-	command.Flags().StringVarP(&file, "file", "f", "", "a task file, or - for standard input; other flags and COMMAND win over it")
+	command.Flags().StringArrayVarP(&files, "file", "f", nil, "a task file, or - for standard input; other flags and COMMAND win over it")
 	command.Flags().BoolVar(&queue, "queue", false, "if the node has no room, wait in its queue; with -d, print the ID at once")
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "check the task and print it as a task file, without asking the daemon")
 	command.Flags().AddFlagSet(flags.FlagSet)
@@ -89,7 +93,13 @@ func compose(file string, flags *specFlags, args []string) (launch taskfile.Laun
 			container.Args = nil
 		}
 	}
-	return launch, flags.apply(launch.Task)
+	if err := flags.apply(launch.Task); err != nil {
+		return launch, err
+	}
+	if argv := launch.Task.GetCommand().GetArgv(); launch.Task.GetContainer() != nil && len(args) > 0 && len(argv) > 0 && strings.HasPrefix(argv[0], "-") {
+		return launch, fmt.Errorf("%.80q is no program, and a command replaces the image's entry point; name the program first, or give --use-entrypoint", argv[0])
+	}
+	return launch, nil
 }
 
 func (a *app) showLaunch(launch taskfile.Launch) error {

@@ -102,7 +102,7 @@ func runFlags() *specFlags {
 		}
 		return nil
 	})
-	s.one("name", "a display name", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Name }))
+	s.one("name", "a name that need not be unique; commands take it for the ID if it is", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Name }))
 	s.one("user", "USER[:GROUP] to run as, by name or number (default without an image: an unprivileged user of its own)", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Command.User }))
 	s.one("role", "one of the framework's roles", sets(parse.Verbatim, func(t *pb.TaskSpec) *string { return &t.Role }))
 	s.one("require", "attributes that the node must have, such as 'rack:a'",
@@ -217,7 +217,7 @@ func (s *specFlags) resourceFlags() {
 			return err
 		})
 	}
-	s.one("resources", "other resources to ask for, such as 'ports:[31000-31001];gpus:1'", func(spec *pb.TaskSpec, value string) error {
+	s.many("resources", "other resources to ask for, such as 'ports:[31000-31001];gpus:1'", func(spec *pb.TaskSpec, value string) error {
 		list, err := resources.Parse(value)
 		request(spec, list.Proto()...)
 		return err

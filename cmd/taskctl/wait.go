@@ -20,12 +20,7 @@ func (a *app) waitCommand() *cobra.Command {
 		Use: "wait [flags] {ID... | -l NAME[=VALUE]}", Short: "Wait until tasks have ended, and say how they did",
 		Example:           "  taskctl wait a b\n  taskctl wait --exit-code -l batch=nightly",
 		ValidArgsFunction: a.completeTasks(liveTasks, anyCount),
-		Args: func(command *cobra.Command, ids []string) error {
-			if (len(ids) == 0) == (len(labels) == 0) {
-				return errors.New("usage: " + command.UseLine())
-			}
-			return nil
-		},
+		Args:              idsOrLabels(&labels),
 		RunE: func(command *cobra.Command, ids []string) error {
 			tasks, err := a.chooseTasks(command.Context(), ids, labels)
 			if err != nil {
@@ -42,6 +37,16 @@ func (a *app) waitCommand() *cobra.Command {
 	command.Flags().StringArrayVarP(&labels, "label", "l", nil, "wait for the tasks with this label, live or ended; may be repeated")
 	command.Flags().BoolVar(&exitCode, "exit-code", false, "exit with the code of the first in the list that did not finish")
 	return command
+}
+
+// idsOrLabels checks that a command has one of the two.
+func idsOrLabels(labels *[]string) cobra.PositionalArgs {
+	return func(command *cobra.Command, ids []string) error {
+		if (len(ids) == 0) == (len(*labels) == 0) {
+			return errors.New("usage: " + command.UseLine())
+		}
+		return nil
+	}
 }
 
 // chooseTasks gives the tasks with those IDs, in that order; or else those with all the labels, oldest first.

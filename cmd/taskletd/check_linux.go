@@ -8,5 +8,5 @@ import (
 )
 
 func checkHost(ctx context.Context, c config) []hostreport.Finding {
-	return hostcheck.Run(ctx, backendConfig(c))
+	return append(hostcheck.Run(ctx, backendConfig(c)), hostcheck.DefaultUser(c.defaultUser)...)
 }

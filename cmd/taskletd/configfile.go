@@ -110,6 +110,29 @@ func parseFile(keys *pflag.FlagSet, text string) (map[string]string, error) {
 	return values, nil
 }
 
+// shownSettings are what the daemon tells a client of its settings.
+type shownSettings struct {
+	inForce map[string]string
+	flags   []string
+}
+
+// givenFlags writes the command line's settings so that they mean the same from any folder. It follows loadFile.
+func givenFlags(keys *pflag.FlagSet, file string, fileGiven bool) (flags []string) {
+	if fileGiven {
+		if file != "" {
+			file, _ = userpath.Expand(file, ".") // loadFile has reported any error.
+			file, _ = filepath.Abs(file)
+		}
+		flags = append(flags, "--config="+file)
+	}
+	keys.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			flags = append(flags, "--"+flag.Name+"="+flag.Value.String())
+		}
+	})
+	return flags
+}
+
 // inForce gives the settings that loadFile has left.
 func inForce(keys *pflag.FlagSet) map[string]string {
 	values := map[string]string{}

@@ -78,6 +78,7 @@ func newCommand() *cobra.Command {
 			if check {
 				return printReport(ctx, command.OutOrStdout(), config)
 			}
+			shown := shownSettings{inForce: inForce(keys), flags: givenFlags(keys, file, command.Flags().Changed("config"))}
 			return host(ctx, config, func(ctx context.Context, log io.Writer, ready func(probe func() string)) error {
 				slog.SetDefault(config.logger(log))
 				rt, err := openPlatform(ctx, config)
@@ -87,7 +88,7 @@ func newCommand() *cobra.Command {
 				if purge {
 					return errors.Join(rt.Purge(ctx), unlinkForCAdvisor(config), rt.Close())
 				}
-				return errors.Join(serve(ctx, rt, config, inForce(keys), ready), rt.Close())
+				return errors.Join(serve(ctx, rt, config, shown, ready), rt.Close())
 			})
 		},
 	}
@@ -101,7 +102,7 @@ func newCommand() *cobra.Command {
 }
 
 // serve listens only once every task is known, so no answer is half true.
-func serve(ctx context.Context, rt platform, config config, shown map[string]string, ready func(probe func() string)) error {
+func serve(ctx context.Context, rt platform, config config, shown shownSettings, ready func(probe func() string)) error {
 	counts := metrics.New()
 	began := time.Now()
 	executors := &executorapi.Server{Address: config.ExecutorAddress}
@@ -121,7 +122,8 @@ func serve(ctx context.Context, rt platform, config config, shown map[string]str
 		GPUs:           config.gpus,
 		DynamicUsers:   rt.DynamicUsers(),
 		DefaultUser:    config.defaultUser,
-		Settings:       shown,
+		Settings:       shown.inForce,
+		Flags:          shown.flags,
 		Version:        version.Version,
 		Observer:       counts,
 		LaunchCRI:      cri.Launch,

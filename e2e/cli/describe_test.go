@@ -24,11 +24,15 @@ func TestDescribeGivesTheCauseOfDeath(t *testing.T) {
 		"late":    {forever, []string{"--max-time", "50ms"}, `not finished in the 50ms that it was allowed\.\n.*--max-time`},
 		"fat":     {"head -c 3000000 /dev/zero >f; " + forever, []string{"--disk", "1Mi"}, `its disk limit is 1MiB\.\n.*--disk`},
 		"unborn":  {"true", []string{"--uri", n.Dir + "/absent"}, `^unborn never started: .*absent`},
+		"mute": {forever, []string{"--health-cmd", "no-such-probe", "--health-delay", "0", "--health-grace", "0", "--health-retries", "1"},
+			`Next:  The check said ".*no-such-probe: .*not found"`},
 		"sick": {forever, []string{"--health-cmd", "exit 8", "--health-delay", "0", "--health-grace", "0", "--health-interval", "0.1", "--health-retries", "2"},
 			`(?s)^sick was killed after \S+: its health check had 2 failures in a row.* 8.*--health-grace.*accepted\n.*running\n.*became unhealthy.*TASK_KILLING.*TASK_KILLED`},
 	}
 	if n.Driver != "none" {
 		deaths["hog"] = death{"exec dd if=/dev/zero of=/dev/null bs=64M count=1", []string{"--mem", "16"}, `more memory than its limit of 16MiB\.\n.*--mem`}
+		deaths["forks"] = death{"for i in $(seq 50); do sleep 60 & done", []string{"--pids-limit", "20"}, `Next: .*--pids-limit`}
+		deaths["kept"] = death{"true", []string{"-v", "notes:data:ro"}, `\nVolumes: +notes:data:ro\n`}
 		deaths["web"] = death{"echo 'httpd: bind: Permission denied' >&2; exit 1", nil, `Next: .*--cap-add NET_BIND_SERVICE`}
 	}
 	for id, d := range deaths {

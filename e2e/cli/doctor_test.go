@@ -78,6 +78,24 @@ func TestDoctorAsksALiveDaemon(t *testing.T) {
 	}
 }
 
+func TestDoctorReadsTheConfigurationOfALiveDaemonAgain(t *testing.T) {
+	n := idleNode(t)
+	n.Flags = append(n.Flags, "--config", n.write("config.toml", `gc-delay = "1h"`))
+	n.Start()
+	require.Regexp(t, "^ok: [^\n]*\n$", n.doctor()["configuration"])
+	for text, want := range map[string]string{
+		`gc-delay = "2h"`:   "warning: the configuration file has changed",
+		`gc-dealy = "1h"`:   `^failure: the daemon would not start again: .*unknown key "gc-dealy"`,
+		`gc-delay = "soon"`: "^failure: the daemon would not start again: .*gc-delay",
+	} {
+		n.write("config.toml", text)
+		require.Regexp(t, want, n.doctor()["configuration"])
+	}
+	n.write("config.toml", `default-user = "nosuch"`)
+	n.Restart()
+	require.Contains(t, n.doctor()["configuration"], `failure: default-user: unknown user "nosuch"`)
+}
+
 func TestDoctorFindsWhatACrashLeft(t *testing.T) {
 	testbed.NeedCgroups(t)
 	n := newNode(t)

@@ -44,7 +44,7 @@ func TestFiltersAndFormats(t *testing.T) {
 	n.start("a", forever, "-l", "app=web", "-l", "tier=1", "--name", "no", "--health-cmd", "true", "--health-delay", "0", "--mem", "32")
 	n.start("b", forever, "-l", "app=db")
 	require.Equal(t, 3, n.taskctl("run", "--id", "c", "-l", "app=web", "--shell", "exit 3").code)
-	require.Regexp(t, `HEALTH +COMMAND\na .* healthy +exec`, n.until(" healthy ", "ps"))
+	require.Regexp(t, `HEALTH +NAME +COMMAND\na .* healthy +no +exec`, n.until(" healthy ", "ps"))
 	for filter, want := range map[string]string{
 		"": "a b", "-a": "a b c", "-l app=web": "a", "-al app=web": "a c", "-l app -l tier=1": "a", "--state FAILED": "c", "--state running,task_failed": "a b c",
 		"-f exit=3": "c", "-f status=running -f health=none": "b", "-f health=healthy": "a", "-f id=a -f id=b": "a b", "-f name=n": "a", "-f image=x": "",
@@ -109,4 +109,38 @@ func TestManPagesNeedNoDaemon(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(page), "--dry-run")
 	require.NotContains(t, string(page), n.Socket, "the builder's environment is in the page")
+}
+
+func TestANameStandsForTheOnlyTaskThatHasIt(t *testing.T) {
+	n := newNode(t)
+	id := strings.TrimSpace(n.ok("run", "-d", "--name", "web", "--shell", forever))
+	n.start("web-2", forever)
+	n.start("a", forever, "--name", "twin")
+	n.start("b", forever, "--name", "twin")
+	require.Regexp(t, `NAME +COMMAND\n`+id+` .* web +exec`, n.ok("ps"))
+	require.Equal(t, id, n.inspect("web")["id"])
+	n.refuses(`"twin" is the name of 2 tasks (a, b)`, "kill", "twin")
+	n.ok("kill", "--wait", "web")
+	require.Equal(t, []string{"web-2", "a", "b"}, strings.Fields(n.ok("ps", "-q")))
+}
+
+func TestWhatDockerHasAndTaskletLacksIsExplained(t *testing.T) {
+	n := idleNode(t)
+	n.refuses("needs no removal", "rm", "-f", "a")
+	n.refuses("needs no removal", "run", "--rm", "true")
+	n.refuses("`taskctl describe` shows", "port", "a")
+	n.refuses("--use-entrypoint", "run", "--image", "redis", "--", "--port", "1")
+	n.refuses("as --tls-dir", "--endpoint", "tcp://127.0.0.1:1", "ps")
+}
+
+func TestARepeatedFlagIsNeverDropped(t *testing.T) {
+	n := newNode(t)
+	a := n.write("a.yaml", "{id: a, command: "+forever+"}")
+	b := n.write("b.yaml", "{id: b, command: "+forever+"}")
+	n.refuses(`the ID "a" is given twice, first in `+a, "apply", "-f", a, "-f", b, "-f", a)
+	n.refuses("run takes one task file", "run", "-f", a, "-f", b)
+	require.Empty(t, n.ok("ps", "-q"))
+	n.ok("apply", "-f", a, "-f", b)
+	require.Equal(t, "a\nb\n", n.ok("ps", "-q"))
+	require.Regexp(t, `(?s)gpus.*31000`, n.ok("run", "--dry-run", "--resources", "ports:[31000]", "--resources", "gpus:1", "true"))
 }

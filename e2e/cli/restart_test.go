@@ -162,6 +162,34 @@ func TestABatchWaitsInTheQueueAndWaitGivesItsFirstFailure(t *testing.T) {
 	n.refuses("no task has the label", "wait", "-l", "batch=2")
 }
 
+func TestABatchIsCancelledWithoutStartingAnyJobAndRunsAgain(t *testing.T) {
+	n := newNode(t)
+	n.ok("framework", "add", "other")
+	n.start("bystander", forever, "--framework", "other", "-l", "batch=1")
+	n.start("first", forever, "--cpus", "8", "-l", "batch=1")
+	var ids []string
+	for i := range 20 {
+		ids = append(ids, fmt.Sprint("job", i))
+		n.start(ids[i], forever, "--cpus", "8", "--queue", "-l", "batch=1")
+	}
+	require.Equal(t, 21, strings.Count(n.ok("kill", "--wait", "-l", "batch=1"), "TASK_KILLED"))
+	for _, id := range ids {
+		require.NotContains(t, n.inspect(id), "startedAt")
+	}
+	require.Equal(t, "bystander\n", n.ok("ps", "-q"))
+
+	n.ok("restart", "--queue", "first", "job0", "job1")
+	require.Regexp(t, `first .*TASK_RUNNING.*\njob0 .*\(#1\).*\njob1 .*\(#2\)`, n.until("TASK_RUNNING", "ps", "--framework", "default"))
+}
+
+func TestApplySaysWhyItWaitsForAHealthCheck(t *testing.T) {
+	n := newNode(t)
+	apply := n.begin("apply", "-f", n.write("web.yaml", "{id: web, command: "+forever+", health_check: {command: 'true'}}"))
+	n.until("TASK_RUNNING", "ps")
+	n.ok("kill", "web")
+	require.Contains(t, apply.end().stderr, `the health check of "web" begins after 15s`)
+}
+
 func TestAnEndedTaskKeepsItsUsage(t *testing.T) {
 	testbed.NeedCgroups(t)
 	n := newNode(t)

@@ -42,6 +42,8 @@ func TestCopyToAndFromAContainerThatHasNoTar(t *testing.T) {
 	succeeds(t, n.taskctl("kill", "--wait", "web"))
 	succeeds(t, n.taskctl("cp", "web:/mnt/mesos/sandbox/kept", n.Dir))
 	require.Equal(t, "text", read(t, n.Dir+"/kept"))
+	succeeds(t, n.taskctl("cp", "web:kept", n.Dir+"/relative"))
+	require.Equal(t, "text", read(t, n.Dir+"/relative"))
 	require.Contains(t, fails(t, n.taskctl("cp", "web:/settings/file", n.Dir)), "only the sandbox")
 	n.awaitClean()
 }

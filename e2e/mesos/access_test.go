@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -57,6 +58,7 @@ func TestAPrincipalControlsOnlyItsOwnFrameworks(t *testing.T) {
 			words = "basic authentication"
 		}
 		requireRefused(t, try(stranger, ""), http.StatusUnauthorized, words)
+		require.Equal(t, stranger.Principal != "", strings.Contains(c.Log(), `msg="refused a wrong principal or secret" principal=alice`))
 		for path, public := range map[string]bool{"/master/state": false, "/health": true, "/version": true} {
 			code, body := get(path, stranger)
 			require.Equal(t, public && stranger.Principal == "", code == http.StatusOK, path)

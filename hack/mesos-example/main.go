@@ -50,6 +50,9 @@ func (b *batch) run(ctx context.Context, master scheduler.Master) (err error) {
 	defer b.Close()
 	for b.waiting > 0 || len(b.live) > 0 {
 		event, err := b.Next()
+		if err != nil {
+			return fmt.Errorf("lost the master (%w); a real framework would subscribe again with its ID, and find its tasks running", err)
+		}
 		switch event.GetType() {
 		case mesos.Event_OFFERS:
 			err = b.offered(ctx, event.GetOffers().GetOffers())

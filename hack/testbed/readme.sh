@@ -31,6 +31,8 @@ on_host() {
 		expect "${program##*/} has its version" "${program##*/} version $(git describe --tags --always)" "$program" --version
 	done
 	expect 'the service names the prefix' 1 grep -cF "ExecStart=\"$work/my prefix/bin/taskletd\"" "$work/my prefix/lib/systemd/system/tasklet.service"
+	make -s uninstall PREFIX="$work/my prefix"
+	expect 'uninstall leaves no file' '' find "$work/my prefix" -type f
 
 	# The test suite and the demo have their own steps in CI.
 	mapfile -t lines < <(commands | grep -v '^sudo \|^make \(test\|demo\)\b')

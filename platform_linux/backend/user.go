@@ -82,6 +82,12 @@ func (b *Backend) nameDynamicUser(plan *launchapi.Plan, id runtime.ID, launch ru
 
 var ownAccount = sync.OnceValues(func() (*user.ExecUser, error) { return lookUp("") })
 
+// CheckUser fails for a USER[:GROUP] that the host does not have.
+func CheckUser(name string) error {
+	_, err := lookUp(name)
+	return err
+}
+
 func lookUp(name string) (*user.ExecUser, error) {
 	defaults := &user.ExecUser{Uid: os.Geteuid(), Gid: os.Getegid(), Home: "/"}
 	if name != "" && os.Geteuid() == 0 {

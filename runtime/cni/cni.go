@@ -48,7 +48,7 @@ func (n Network) Check() error {
 func (n Network) load() (*libcni.NetworkConfigList, error) {
 	files, err := libcni.ConfFiles(n.ConfDir, []string{".conf", ".conflist", ".json"})
 	if err != nil || len(files) == 0 {
-		return nil, cmp.Or(err, runtime.Refuse("no CNI network is configured in %s; install a network add-on, or the CNI plugins and a .conflist there, or use the host's network", n.ConfDir))
+		return nil, cmp.Or(err, runtime.Refuse("no CNI network is configured in %s; install a network add-on, or the CNI plugins and a .conflist there (the manual's page on images has one), or use the host's network", n.ConfDir))
 	}
 	list, err := read(slices.Min(files))
 	if n.Host.Shortage(err) {

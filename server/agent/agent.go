@@ -39,8 +39,9 @@ type Config struct {
 	DynamicUsers runtime.DynamicUsers
 	DefaultUser  string
 	Version      string
-	// Settings are only shown.
+	// Settings and Flags are only shown.
 	Settings map[string]string
+	Flags    []string
 	// DiskInterval is the pause between two measurements of a task, and zero
 	// for none. GCInterval is that between two collections.
 	DiskInterval, GCInterval time.Duration
@@ -257,6 +258,7 @@ func (a *Agent) Node() *pb.Node {
 		LiveTasks:      uint32(a.table.live.count()),
 		Drain:          a.Maintenance.view(),
 		Settings:       a.core.config.Settings,
+		Flags:          a.core.config.Flags,
 	}
 }
 

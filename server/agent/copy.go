@@ -101,8 +101,11 @@ func (s *Sessions) findCopyTarget(ctx context.Context, ref *pb.TaskRef, path str
 	case view.GetSandbox() == "":
 		return target, status.Errorf(codes.FailedPrecondition, "the task %q has no sandbox, and no files that can be reached", view.GetSpec().GetId())
 	case hasImage:
+		if filepath.IsLocal(path) { // A running container's would begin at its root, which has gone.
+			path = sandboxPath + string(filepath.Separator) + path
+		}
 		if target.path, within = beneath(sandboxPath, path); !within {
-			return target, status.Errorf(codes.FailedPrecondition, "only the sandbox of the task %q can be reached now; give a path in %s", view.GetSpec().GetId(), sandboxPath)
+			return target, status.Errorf(codes.FailedPrecondition, "only the sandbox of the task %q can be reached now; give a path in %s, and have a job write its results there or to a volume", view.GetSpec().GetId(), sandboxPath)
 		}
 	case filepath.IsAbs(path):
 		target.path, within = beneath(view.GetSandbox(), path)

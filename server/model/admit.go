@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -38,8 +39,11 @@ func (n Node) Admit(spec *pb.TaskSpec, request, used resources.List) error {
 	free := n.Total.Minus(used)
 	if short, ok := free.Lacks(request); ok {
 		remedy := "ask for less, wait for tasks to end, or queue the task"
-		if _, neverFits := n.Total.Lacks(request); neverFits {
+		if never, neverFits := n.Total.Lacks(request); neverFits {
 			remedy = "ask for less, since the task would not fit even on the empty node"
+			if never.Kind != resources.Scalar {
+				remedy = fmt.Sprintf("ask for %.80s that the node has, or add them to the daemon's resources", never.Name)
+			}
 		}
 		return status.Errorf(codes.ResourceExhausted, "no room on the node: the task asks for %.80s %.200s, but %.200s of %.200s is free; %s",
 			short.Name, short.Value(), free.Get(short.Name).Value(), n.Total.Get(short.Name).Value(), remedy)

@@ -114,6 +114,7 @@ func (c caller) filter(response any) {
 	switch r := response.(type) {
 	case *pb.GetNodeResponse:
 		r.Node.Settings = nil
+		r.Node.Flags = nil
 		r.Node.Reservations = nil
 	case *pb.ListFrameworksResponse:
 		r.Frameworks = slices.DeleteFunc(r.Frameworks, func(f *pb.Framework) bool { return !c.owns(f.GetSpec().GetId()) })

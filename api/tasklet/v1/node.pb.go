@@ -49,7 +49,10 @@ type Node struct {
 	// The daemon's flags as they are in force, by name.
 	Settings map[string]string `protobuf:"bytes,14,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Unset if there are none.
-	Reservations  *Reservations `protobuf:"bytes,15,opt,name=reservations,proto3" json:"reservations,omitempty"`
+	Reservations *Reservations `protobuf:"bytes,15,opt,name=reservations,proto3" json:"reservations,omitempty"`
+	// The settings on the daemon's command line, as flags with absolute paths.
+	// With these it would read its configuration file again.
+	Flags         []string `protobuf:"bytes,16,rep,name=flags,proto3" json:"flags,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -189,6 +192,13 @@ func (x *Node) GetReservations() *Reservations {
 	return nil
 }
 
+func (x *Node) GetFlags() []string {
+	if x != nil {
+		return x.Flags
+	}
+	return nil
+}
+
 type Drain struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	StartTime      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
@@ -264,7 +274,7 @@ var File_tasklet_v1_node_proto protoreflect.FileDescriptor
 const file_tasklet_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15tasklet/v1/node.proto\x12\n" +
-	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ctasklet/v1/reservation.proto\x1a\x1atasklet/v1/resources.proto\"\xec\x04\n" +
+	"tasklet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ctasklet/v1/reservation.proto\x1a\x1atasklet/v1/resources.proto\"\x82\x05\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x1a\n" +
@@ -284,7 +294,8 @@ const file_tasklet_v1_node_proto_rawDesc = "" +
 	"live_tasks\x18\f \x01(\rR\tliveTasks\x12'\n" +
 	"\x05drain\x18\r \x01(\v2\x11.tasklet.v1.DrainR\x05drain\x12:\n" +
 	"\bsettings\x18\x0e \x03(\v2\x1e.tasklet.v1.Node.SettingsEntryR\bsettings\x12<\n" +
-	"\freservations\x18\x0f \x01(\v2\x18.tasklet.v1.ReservationsR\freservations\x1a;\n" +
+	"\freservations\x18\x0f \x01(\v2\x18.tasklet.v1.ReservationsR\freservations\x12\x14\n" +
+	"\x05flags\x18\x10 \x03(\tR\x05flags\x1a;\n" +
 	"\rSettingsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcd\x01\n" +

@@ -51,6 +51,17 @@ func Run(ctx context.Context, config backend.Config) (all []hostreport.Finding) 
 	return all
 }
 
+// DefaultUser checks the setting default-user, which is empty for dynamic users. The daemon
+// starts without that account, since it must still look after the tasks that it has.
+func DefaultUser(name string) []hostreport.Finding {
+	check := hostreport.Check{Name: "configuration"}
+	if err := backend.CheckUser(name); err != nil {
+		cause, _, _ := strings.Cut(err.Error(), "; ")
+		check.Fail("default-user: "+cause, "add that account, or change the setting; until then, tasks that name no user fail")
+	}
+	return check.Findings
+}
+
 // read is empty for a file that cannot be read.
 func read(path string) string {
 	text, _ := os.ReadFile(path)

@@ -202,9 +202,17 @@ func findProgram(plan launchapi.Plan) (string, error) {
 			"give its full path, or copy the program there with --uri", plan.Program)
 	case errors.Is(err, exec.ErrNotFound):
 		return "", fmt.Errorf("the program %q was not found in the task's PATH (%s); give its full path or set PATH", plan.Program, os.Getenv("PATH"))
+	case lacksExecuteBits(plan.Program):
+		return "", fmt.Errorf("cannot run %q: permission denied, since the file is not executable; run chmod +x on it, or name its interpreter first", plan.Program)
 	default:
 		return "", fmt.Errorf("cannot run %q: %w", plan.Program, errors.Unwrap(err))
 	}
+}
+
+// lacksExecuteBits is true of a file that no user may execute.
+func lacksExecuteBits(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 == 0
 }
 
 // execTask replaces the launcher with the task. The user changes last, since the other steps need root.

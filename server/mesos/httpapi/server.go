@@ -42,7 +42,8 @@ type Config struct {
 	Version string
 	Flags   map[string]string
 
-	reader httpcall.Reader
+	reader   httpcall.Reader
+	refusals *refusalLog
 }
 
 // request is one that has been authenticated.
@@ -60,6 +61,7 @@ type handler func(http.ResponseWriter, request) error
 // NewServer returns one server for the shim's own port and for the agents'.
 func NewServer(c Config) *http.Server {
 	c.reader = httpcall.Reader{Budget: intake.NewBudget(), BodyBytes: c.Limits.BodyBytes}
+	c.refusals = &refusalLog{}
 	own := c.masterRoutes()
 	agents := c.agentRoutes()
 	return httpcall.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -164,6 +166,7 @@ func (c Config) authenticate(public bool, next handler) http.Handler {
 			message := "give a principal and its secret, by basic authentication"
 			if given {
 				message = "the principal or its secret is wrong; both must be in the master's --credentials file"
+				c.refusals.log(r, principal)
 			}
 			http.Error(w, message, http.StatusUnauthorized)
 		}

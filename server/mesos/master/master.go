@@ -164,7 +164,9 @@ func (m *Master) Close() {
 func (c Config) CheckNodes() error {
 	for _, endpoint := range c.Nodes {
 		connection, err := c.Connect(endpoint)
-		if err != nil {
+		if errors.Is(err, client.ErrNoCertificate) {
+			return fmt.Errorf("node: %w, as --node-tls-dir", err)
+		} else if err != nil {
 			return fmt.Errorf("node: %w", err)
 		}
 		_ = connection.Close()

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,6 +47,9 @@ var denied = regexp.MustCompile(`(?i)permission denied|operation not permitted`)
 // deniedPort matches what servers such as nginx and httpd print when they may not listen on a low port.
 var deniedPort = regexp.MustCompile(`(?i)\b(bind|listen).*permission denied|permission denied.*\b(bind|listen)`)
 
+// cannotFork matches what shells, Python, Java and Go print when the kernel refuses a new process or thread.
+var cannotFork = regexp.MustCompile(`(?i)(cannot|can't) fork|fork: .*temporarily unavailable|can't start new thread|(unable|failed) to create (new )?(native|OS) thread`)
+
 // Fetch is Of, with the task's last output. The task must be from GetTask.
 func Fetch(ctx context.Context, c *client.Client, task *pb.Task) Description {
 	s := Of(task, time.Now())
@@ -60,6 +64,8 @@ func Fetch(ctx context.Context, c *client.Client, task *pb.Task) Description {
 			s.LastOutput = stdout.Lines()
 		}
 		switch output := strings.Join(s.LastOutput, "\n"); {
+		case cannotFork.MatchString(output):
+			s.Advice = "Its output says that it could not start another process or thread. Give it a larger --pids-limit, or have it start fewer."
 		case task.GetDynamicUser() && deniedPort.MatchString(output):
 			s.Advice = "Its output says that it was not allowed to listen. For a port below 1024, give it --cap-add NET_BIND_SERVICE."
 		case task.GetDynamicUser() && denied.MatchString(output):
@@ -87,6 +93,8 @@ func Of(task *pb.Task, now time.Time) Description {
 		before = event.Status
 		s.Timeline = append(s.Timeline, event)
 	}
+	// The statuses come in Mesos's order of states, but a kill can be asked for while the task is still starting.
+	slices.SortStableFunc(s.Timeline, func(a, b Event) int { return a.Time.Compare(b.Time) })
 	return s
 }
 
@@ -109,6 +117,7 @@ func (s Description) Rows() [][]string {
 	rows = append(append(rows, nil), text.Filled([][]string{
 		{"Framework:", s.Framework}, {"Name:", s.Name}, {"State:", s.State}, {"Reason:", s.Reason}, {"Group:", s.Group}, {"Pod:", s.Pod},
 		{"Image:", s.Image}, {"Addresses:", strings.Join(s.Addresses, " ")},
+		{"Published:", strings.Join(s.Published, " ")}, {"Volumes:", strings.Join(s.Volumes, " ")},
 		{"Command:", text.Shorten(s.CommandLine(), 200)}, {"User:", s.User}, {"Resources:", s.Resources.String()}, {"Limits:", s.Limits.String()},
 		{"Restart:", s.Restart}, {"Restarts:", s.RestartsText()}, {"Usage:", s.Usage.Text()}, {"Sandbox:", s.Sandbox},
 	})...)

@@ -42,6 +42,15 @@ func (t summarizer) command(verb string) string {
 
 func (t summarizer) logs() string { return t.command("logs") }
 
+// healthAdvice quotes the last line that a failed health check printed, since the task's log does not have it.
+func (t summarizer) healthAdvice() string {
+	output := strings.TrimSpace(t.task.GetHealthCheckFailure().GetOutput())
+	if output == "" {
+		return "See " + t.logs() + "."
+	}
+	return fmt.Sprintf("The check said %.200q. See also %s.", output[strings.LastIndex(output, "\n")+1:], t.logs())
+}
+
 func (t summarizer) since(moment time.Time) string { return text.Span(max(t.now.Sub(moment), 0)) }
 
 var stages = map[pb.LaunchStage]struct{ doing, ifSlow string }{
@@ -75,7 +84,7 @@ func (t summarizer) ofLive() (summary, advice string) {
 	switch {
 	case t.Health() == "unhealthy":
 		summary += ", but is unhealthy"
-		advice = "See " + t.logs() + "."
+		advice = t.healthAdvice()
 		if t.Message != "" {
 			summary += ": " + t.Message
 		}
@@ -130,7 +139,7 @@ func (t summarizer) cause() (verb, cause, advice string) {
 	case reason == pb.Reason_REASON_MAX_COMPLETION_TIME_REACHED:
 		return killed, "it had not finished in the " + t.task.GetSpec().GetMaxCompletionTime().AsDuration().String() + " that it was allowed", "Give it longer with --max-time."
 	case t.Health() == "unhealthy":
-		return killed, "its health check had " + strings.TrimPrefix(t.Message, "killed as unhealthy, after "), "See " + t.logs() + ". If it is only slow to start, give it a longer --health-grace."
+		return killed, "its health check had " + strings.TrimPrefix(t.Message, "killed as unhealthy, after "), t.healthAdvice() + " If it is only slow to start, give it a longer --health-grace."
 	case reason == pb.Reason_REASON_AGENT_DRAINING || state == pb.TaskState_TASK_GONE_BY_OPERATOR:
 		return killed, "the node was drained", "Run it on another node, or here after `taskctl reactivate`."
 	case reason == pb.Reason_REASON_FRAMEWORK_REMOVED:

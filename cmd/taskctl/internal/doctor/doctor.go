@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -18,6 +19,7 @@ import (
 
 	"tasklet/api/client"
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/cmd/internal/version"
 	"tasklet/runtime/hostreport"
 )
 
@@ -69,6 +71,9 @@ func Run(ctx context.Context, options Options) []hostreport.Finding {
 			flags = append(flags, "--"+name+"="+node.GetSettings()[name])
 		}
 		report = checkHost(ctx, &host, flags)
+		if report.Socket != "" && node.GetVersion() == version.Version { // An older daemon does not give its flags.
+			checkRestart(ctx, &host, flags, node.GetFlags())
+		}
 	}
 	return slices.Concat(daemon, host.Findings, report.Findings)
 }
@@ -84,19 +89,13 @@ func checkHost(ctx context.Context, c *hostreport.Check, flags []string) hostrep
 		c.Fail("taskletd is neither beside taskctl nor in PATH", "install it; or, for another host's node, give --endpoint")
 		return hostreport.Report{}
 	}
-	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
-	defer cancel()
-	var stderr bytes.Buffer
-	command := exec.CommandContext(ctx, program, append([]string{"--check"}, flags...)...)
-	command.Stderr = &stderr
-	command.WaitDelay = time.Second
-	output, err := command.Output()
+	output, err := runDaemon(ctx, program, "--check", flags)
 	var report hostreport.Report
 	switch {
-	case ctx.Err() != nil:
+	case errors.Is(err, context.DeadlineExceeded):
 		c.Fail(fmt.Sprintf("`%s --check` did not end in %v", program, hostTimeout), "look for a file system that hangs, in `dmesg`")
 	case err != nil:
-		c.Fail(cmp.Or(strings.TrimSpace(stderr.String()), err.Error()), "correct that; `taskletd --print-config` checks the settings")
+		c.Fail(err.Error(), "correct that; `taskletd --print-config` checks the settings")
 	case json.Unmarshal(output, &report) != nil || report.Version != hostreport.Version:
 		c.Fail(program+" gave no report that this taskctl can read", "install both from one release")
 	default:
@@ -104,6 +103,38 @@ func checkHost(ctx context.Context, c *hostreport.Check, flags []string) hostrep
 		return report
 	}
 	return hostreport.Report{}
+}
+
+// checkRestart looks at the configuration file of a daemon that is running, and so has not read it since its start.
+// inForce has all of that daemon's settings as flags, and given has those of its command line.
+func checkRestart(ctx context.Context, c *hostreport.Check, inForce, given []string) {
+	program, _ := findDaemon() // checkHost has found it.
+	now, _ := runDaemon(ctx, program, "--print-config", inForce)
+	next, err := runDaemon(ctx, program, "--print-config", given)
+	switch {
+	case err != nil:
+		c.Findings = nil // The settings in force are sound, but saying so first would mislead.
+		c.Fail("the daemon would not start again: "+err.Error(), "correct that before you restart it")
+	case !bytes.Equal(now, next):
+		c.Warn("the configuration file has changed since the daemon started", "restart taskletd; the tasks go on")
+	}
+}
+
+// runDaemon runs taskletd with a flag that makes it print something and exit. An error has what it said on stderr.
+func runDaemon(ctx context.Context, program, action string, flags []string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, hostTimeout)
+	defer cancel()
+	var stderr bytes.Buffer
+	command := exec.CommandContext(ctx, program, append([]string{action}, flags...)...)
+	command.Stderr = &stderr
+	command.WaitDelay = time.Second
+	output, err := command.Output()
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	} else if err != nil {
+		return nil, errors.New(cmp.Or(strings.TrimSpace(stderr.String()), err.Error()))
+	}
+	return output, nil
 }
 
 func findDaemon() (string, error) {

@@ -1,5 +1,5 @@
-// Package selector finds the tasks that a user of taskctl means: by an ID, by the start of one, or
-// by filters. It only gets and lists tasks.
+// Package selector finds the tasks that a user of taskctl means: by an ID, by the start of one, by a
+// name, or by filters. It only gets and lists tasks.
 package selector
 
 import (
@@ -41,8 +41,8 @@ func InFramework(task *pb.Task, framework string) bool {
 	return task.GetFrameworkId() == cmp.Or(framework, model.DefaultFramework) || framework == "" && IsRandom(task.GetSpec().GetId())
 }
 
-// Task finds the task with an ID, or else the only live task whose ID begins
-// so, or else the only ended one.
+// Task finds the task with an ID, or else the only live task that has that name or
+// whose ID begins so, or else the only ended one.
 func Task(ctx context.Context, c *client.Client, framework, id string, prefixes Prefixes) (*pb.Task, error) {
 	got, missing := c.GetTask(ctx, &pb.GetTaskRequest{Task: &pb.TaskRef{FrameworkId: framework, TaskId: id}})
 	if status.Code(missing) != codes.NotFound {
@@ -64,6 +64,14 @@ func Task(ctx context.Context, c *client.Client, framework, id string, prefixes 
 			if whole := task.GetSpec().GetId(); strings.HasPrefix(whole, id) && InFramework(task, framework) && (prefixes == AnyID || IsRandom(whole)) {
 				matches = append(matches, task)
 			}
+		}
+		named := slices.DeleteFunc(slices.Clone(tasks), func(task *pb.Task) bool {
+			return task.GetSpec().GetName() != id || task.GetFrameworkId() != cmp.Or(framework, model.DefaultFramework)
+		})
+		if len(named) > 1 {
+			return nil, fmt.Errorf("%q is the name of %d tasks (%s); give the ID", id, len(named), listIDs(named))
+		} else if len(named) == 1 {
+			matches = named
 		}
 		// A prefix does not win over the same text as the whole of another's ID.
 		if len(matches) == 0 || slices.ContainsFunc(tasks, func(task *pb.Task) bool { return task.GetSpec().GetId() == id && !InFramework(task, framework) }) {

@@ -82,14 +82,30 @@ func Read(path string) (Launch, error) {
 	return Parse(name, text, dir, parse.FromFile)
 }
 
-// ReadAll is Read for a file that may have several documents, and in which each task has an ID of its own.
-func ReadAll(path string) ([]Launch, error) {
-	name, text, dir, err := readText(path)
-	if err != nil {
-		return nil, err
+// ReadAll is Read for files that may have several documents, and in which each task has an ID of its own.
+func ReadAll(paths ...string) (all []Launch, err error) {
+	fileOfID := map[string]string{}
+	for _, path := range paths {
+		name, text, dir, err := readText(path)
+		if err != nil {
+			return nil, err
+		}
+		r := &reader{name: name, dir: dir, fromFile: parse.FromFile, several: true}
+		launches, err := r.parse(text)
+		if err != nil {
+			return nil, err
+		}
+		for _, launch := range launches {
+			for _, spec := range launch.Tasks() {
+				if first, twice := fileOfID[spec.GetId()]; twice {
+					return nil, &Error{Name: name, Cause: fmt.Errorf("the ID %q is given twice, first in %s", spec.GetId(), first)}
+				}
+				fileOfID[spec.GetId()] = name
+			}
+		}
+		all = append(all, launches...)
 	}
-	r := &reader{name: name, dir: dir, fromFile: parse.FromFile, several: true}
-	return r.parse(text)
+	return all, nil
 }
 
 // readText also gives what to call the file, and the folder at which its relative paths begin.

@@ -2,11 +2,13 @@ package view
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	pb "tasklet/api/tasklet/v1"
+	"tasklet/cmd/taskctl/internal/parse"
 )
 
 // Task is a task, live or ended.
@@ -25,6 +27,8 @@ type Task struct {
 	Sandbox    string            `json:"sandbox"`
 	Image      string            `json:"image,omitempty"`
 	Addresses  []string          `json:"addresses,omitempty"`
+	Published  []string          `json:"published,omitempty"`
+	Volumes    []string          `json:"volumes,omitempty"`
 	Command    []string          `json:"command,omitempty"`
 	Shell      string            `json:"shell,omitempty"`
 	User       string            `json:"user,omitempty"`
@@ -57,6 +61,10 @@ func OfTask(t *pb.Task) Task {
 	if t.GetStage() != pb.LaunchStage_LAUNCH_STAGE_UNSPECIFIED {
 		view.Stage = word(t.GetStage(), "LAUNCH_STAGE_")
 	}
+	for _, port := range slices.Concat(spec.GetContainer().GetPortMappings(), t.GetGroupSettings().GetPortMappings()) {
+		view.Published = append(view.Published, parse.FormatPortMapping(port))
+	}
+	view.Volumes = volumesOf(t)
 	for _, variable := range command.GetEnvironment() {
 		if variable.GetSecret() {
 			view.Secrets = append(view.Secrets, variable.GetName())
@@ -65,6 +73,24 @@ func OfTask(t *pb.Task) Task {
 		}
 	}
 	return view
+}
+
+// volumesOf writes each of a task's volumes as --volume takes it.
+func volumesOf(t *pb.Task) (volumes []string) {
+	add := func(source, target string, readOnly bool) {
+		volume := source + ":" + target
+		if readOnly {
+			volume += ":ro"
+		}
+		volumes = append(volumes, volume)
+	}
+	for _, mount := range t.GetSpec().GetVolumes() {
+		add(mount.GetName(), mount.GetPath(), mount.GetReadOnly())
+	}
+	for _, mount := range t.GetSpec().GetContainer().GetVolumes() {
+		add(cmp.Or(mount.GetHostPath(), "./"+mount.GetSandboxPath()), mount.GetContainerPath(), mount.GetReadOnly())
+	}
+	return volumes
 }
 
 // CommandLine is the command as one would type it.

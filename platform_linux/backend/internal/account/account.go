@@ -94,7 +94,7 @@ func openRegular(path string) (int, error) {
 		return 0, errors.New("files of /proc cannot be fetched")
 	}
 	if file.Mode&unix.S_IFMT != unix.S_IFREG {
-		return 0, errors.New("not a regular file")
+		return 0, errors.New("not a regular file; to fetch a directory, make an archive of it")
 	}
 	return unix.Open(fmt.Sprintf("/proc/self/fd/%d", found), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 }
