@@ -37,7 +37,7 @@ func (a *app) logsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "logs ID...", Short: "Print the stdout and stderr of tasks, a group or a pod", ValidArgsFunction: a.completeTasks(shownTasks, anyCount),
 		Long: "Print the stdout and stderr of tasks, in the order in which they were written.\n" +
-			"An ID can also be a group's or a pod's. With several tasks, each line begins with its task's ID.",
+			"An ID can also be a group's or a pod's, or a pod's name. With several tasks, each line begins with its task's ID.",
 		Example: "  taskctl logs -t --since 10m web\n  taskctl logs -f web db\n  taskctl logs -f -l app=shop",
 		RunE: func(command *cobra.Command, ids []string) (err error) {
 			if len(ids)+len(groups)+len(labels) == 0 {
@@ -60,7 +60,9 @@ func (a *app) logsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if previous && (!named || len(ids) > 1) {
+			if previous && tasks[0].GetPod() != "" {
+				return errors.New("the kubelet restarts a container as a new task; give the pod's name without --previous, or use `kubectl logs --previous`")
+			} else if previous && (!named || len(ids) > 1) {
 				return errors.New("--previous is for one task; give just its ID")
 			} else if previous {
 				if req.Attempt, err = previousAttempt(tasks[0]); err != nil {
@@ -133,20 +135,13 @@ func (a *app) tasksToRead(ctx context.Context, ids, groups, labels []string) (ta
 	}), named, nil
 }
 
-// membersOf finds the tasks, live or ended, of the only group or pod whose ID begins with id.
+// membersOf finds the tasks, live or ended, of a group or a pod.
 func (a *app) membersOf(ctx context.Context, id string) ([]*pb.Task, error) {
-	parentOf := func(task *pb.Task) string { return cmp.Or(task.GetGroup(), task.GetPod()) }
-	tasks, err := a.client.Tasks(ctx, a.framework, true)
-	if err != nil {
-		return nil, err
+	members, err := selector.Members(ctx, a.client, id)
+	if err == nil && len(members) == 0 {
+		err = fmt.Errorf("no group or pod has the ID or the name %q; `taskctl inspect` shows a task's", id)
 	}
-	tasks = slices.DeleteFunc(tasks, func(task *pb.Task) bool { return id == "" || !strings.HasPrefix(parentOf(task), id) })
-	if len(tasks) == 0 {
-		return nil, fmt.Errorf("no group or pod has the ID %q; `taskctl inspect` shows a task's", id)
-	} else if slices.ContainsFunc(tasks, func(task *pb.Task) bool { return parentOf(task) != parentOf(tasks[0]) }) {
-		return nil, fmt.Errorf("%q begins the IDs of several groups or pods; give more of it", id)
-	}
-	return tasks, nil
+	return members, err
 }
 
 func (a *app) labelled(ctx context.Context, labels []string) ([]*pb.Task, error) {

@@ -72,7 +72,12 @@ func psRows(tasks []view.Task, wide bool) [][]string {
 		shown presence
 		of    func(view.Task) string
 	}{
-		{"ID", always, func(t view.Task) string { return t.ID }},
+		{"ID", always, func(t view.Task) string {
+			if t.Pod != "" && !wide { // A container's ID is random, so every command takes its start.
+				return short(t.ID)
+			}
+			return t.ID
+		}},
 		{"FRAMEWORK", always, func(t view.Task) string { return t.Framework }},
 		{"STATE", always, func(t view.Task) string { return t.State }},
 		{"RESULT", always, view.Task.Result},

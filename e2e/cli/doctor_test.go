@@ -37,10 +37,10 @@ func (n node) doctor(flags ...string) map[string]string {
 func TestDoctorBeforeTheFirstStartChangesNothing(t *testing.T) {
 	n := idleNode(t)
 	checks := n.doctor(n.Args("--oci-runtime", n.Dir+"/absent", "--cni-conf-dir", n.Dir, "--keeper", n.Dir+"/absent",
-		"--runtime-handlers", "good="+n.write("good", "#!/bin/sh\necho good 1.0")+",bad="+n.write("bad", "#!/bin/sh\nexit 1"))...)
+		"--runtime-handlers", "lost="+n.Dir+"/absent,good="+n.write("good", "#!/bin/sh\necho good 1.0")+",bad="+n.write("bad", "#!/bin/sh\nexit 1"))...)
 	for check, want := range map[string]string{
 		"daemon": "^failure: no daemon answers at .*; start taskletd", "configuration": "^ok", "kernel": "^ok: Linux", "systemd": "^ok",
-		"oci-runtime": "^warning: images cannot run: .*; install runc or crun.*\nwarning: .* handler bad: .*\nok: .* is good 1.0",
+		"oci-runtime": "^warning: images cannot run: .*; install runc or crun.*\nwarning: .* handler bad: .*\nok: .* is good 1.0.*\nwarning: .* handler lost: .*; install it, or .*--runtime-handlers",
 		"cni":         "^warning: .*no CNI network .*; install", "limits": "processes and threads", "folders": n.DataDir + " has",
 		"keeper": "^failure: .*; install tasklet-keeper",
 	} {

@@ -90,10 +90,11 @@ move_worker() {
 	on $worker kubeadm reset --force --cri-socket "$old" >/dev/null
 	expect "kubeadm reset has left no pod on $1" '' on $worker crictl -r "$old" pods -q
 	kubectl delete node $worker
-	on $worker sh -c "systemctl disable --now $1 && systemctl enable --now $2 && sed -i 's|$old|$new|' /kind/kubeadm.conf"
+	on $worker sh -c "systemctl disable --now $1 && systemctl enable --now $2 && sed -i 's|$old|$new|' /kind/kubeadm.conf /etc/crictl.yaml"
 	on $worker kubeadm join --config /kind/kubeadm.conf --skip-phases preflight >/dev/null
 	await "the worker has joined on $2" has "$2://" kubectl get node $worker -o 'jsonpath={.status.nodeInfo.containerRuntimeVersion}'
 	await "$2 runs its kube-proxy" has kube-proxy on $worker crictl -r "$new" ps
+	expect "the kubelet has not started $1 again" inactive on $worker systemctl is-active "$1"
 }
 
 mkdir -p .cache/kind
@@ -112,6 +113,8 @@ restart_node
 turn_gate_on
 check_metrics $worker web web
 move_worker tasklet containerd
+kind load image-archive "$scratch/server.tar" --nodes $worker
+await 'kind load reaches containerd' has localhost/server on $worker crictl images
 move_worker containerd tasklet
 kubectl delete service web
 start_pods

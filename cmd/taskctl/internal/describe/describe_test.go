@@ -22,6 +22,14 @@ func TestATimelineIsInTheOrderOfTime(t *testing.T) {
 	require.Equal(t, []string{"accepted", "asked to stop", "running"}, events)
 }
 
+func TestAPodIsGivenAdviceInKubernetesTerms(t *testing.T) {
+	for _, ownLimit := range []bool{true, false} {
+		status := &pb.Status{State: pb.TaskState_TASK_FAILED, OutOfMemory: &pb.OutOfMemory{OwnLimit: ownLimit}}
+		task := &pb.Task{Pod: "abc", Status: status, StartTime: timestamppb.Now(), FinishTime: timestamppb.Now()}
+		require.Contains(t, Of(task, time.Now()).Advice, "resources.limits.memory")
+	}
+}
+
 func TestPublishedPortsAndVolumesAreShownAsTheirFlags(t *testing.T) {
 	container := &pb.Container{
 		PortMappings: []*pb.PortMapping{{HostPort: 8080, ContainerPort: 80}},

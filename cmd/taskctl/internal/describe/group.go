@@ -25,7 +25,7 @@ type Group struct {
 func FetchGroup(ctx context.Context, c *client.Client, members []*pb.Task) Group {
 	g := Group{Group: members[0].GetGroup(), Pod: members[0].GetPod()}
 	if g.Pod != "" {
-		g.Name = selector.PodName(members[0])
+		g.Name = selector.PodName(members[0].GetSpec().GetLabels())
 	}
 	for _, member := range members {
 		// A listing has no timelines. It will have to do for a member that has just been removed.

@@ -126,7 +126,14 @@ func (t summarizer) cause() (verb, cause, advice string) {
 	reason := t.status.GetReason()
 	switch {
 	case t.OutOfMemory != nil && t.OutOfMemory.OwnLimit:
-		return killed, "it needed more memory than its limit of " + text.Bytes(t.OutOfMemory.LimitBytes), "Give it more with --mem or --mem-limit, or have it use less."
+		advice = "Give it more with --mem or --mem-limit, or have it use less."
+		if t.Pod != "" {
+			advice = "Raise the container's resources.limits.memory, or have it use less."
+		}
+		return killed, "it needed more memory than its limit of " + text.Bytes(t.OutOfMemory.LimitBytes), advice
+	case t.OutOfMemory != nil && t.Pod != "":
+		return killed, "its pod or the node ran out of memory, and the kernel chose this container",
+			"Give every container a resources.limits.memory. `dmesg` has the kernel's report."
 	case t.OutOfMemory != nil:
 		return killed, "the host, or a cgroup above the task, ran out of memory, and the kernel chose this task",
 			"Give every task a --mem, and offer less memory in taskletd's --resources. `dmesg` has the kernel's report."

@@ -24,7 +24,9 @@ type Filter struct {
 var filters = map[string]func(value string) (predicate, error){
 	"id":    textual(func(t view.Task, value string) bool { return strings.HasPrefix(t.ID, value) }),
 	"group": textual(func(t view.Task, value string) bool { return t.Group != "" && strings.HasPrefix(t.Group, value) }),
-	"pod":   textual(func(t view.Task, value string) bool { return t.Pod != "" && strings.HasPrefix(t.Pod, value) }),
+	"pod": textual(func(t view.Task, value string) bool {
+		return t.Pod != "" && (strings.HasPrefix(t.Pod, value) || namesPod(value, t.Labels))
+	}),
 	"name":  textual(func(t view.Task, value string) bool { return strings.Contains(t.Name, value) }),
 	"image": textual(func(t view.Task, value string) bool { return t.Image != "" && strings.Contains(t.Image, value) }),
 	"label": textual(func(t view.Task, value string) bool {

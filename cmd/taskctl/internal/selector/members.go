@@ -13,9 +13,13 @@ import (
 )
 
 // PodName is NAMESPACE/NAME, from the labels that the kubelet gives a container. It is empty without those.
-func PodName(task *pb.Task) string {
-	labels := task.GetSpec().GetLabels()
+func PodName(labels map[string]string) string {
 	return strings.Trim(labels["io.kubernetes.pod.namespace"]+"/"+labels["io.kubernetes.pod.name"], "/")
+}
+
+// namesPod reports whether text is the name of a container's pod, with or without its namespace.
+func namesPod(text string, labels map[string]string) bool {
+	return PodName(labels) == text || strings.HasSuffix(PodName(labels), "/"+text)
 }
 
 // Members finds the tasks of a group or a pod, oldest first, or none. It takes the start of
@@ -31,7 +35,7 @@ func Members(ctx context.Context, c *client.Client, text string) ([]*pb.Task, er
 	live := map[string]bool{}
 	for _, task := range tasks {
 		id := cmp.Or(task.GetGroup(), task.GetPod())
-		named := task.GetPod() != "" && (PodName(task) == text || strings.HasSuffix(PodName(task), "/"+text))
+		named := task.GetPod() != "" && namesPod(text, task.GetSpec().GetLabels())
 		if named || strings.HasPrefix(id, text) {
 			matches[id] = append(matches[id], task)
 			if task.GetFinishTime() == nil {

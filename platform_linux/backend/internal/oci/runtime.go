@@ -65,7 +65,11 @@ func (r Runtimes) Find(handler string) (string, error) {
 			return filepath.Abs(program)
 		}
 	}
-	return "", runtime.Refuse("found no OCI runtime %q%s; install runc or crun, or set --oci-runtime", candidates, hint)
+	remedy := "install runc or crun, or set --oci-runtime"
+	if handler != "" {
+		remedy = "install it, or give the handler another program in --runtime-handlers"
+	}
+	return "", runtime.Refuse("found no OCI runtime %q%s; %s", candidates, hint, remedy)
 }
 
 // versions remembers what each crun says of itself.
