@@ -21,10 +21,8 @@ func (w *world) crashOverDeadlines(d dice, newKeeper bool) {
 	deaf.stubborn = true
 	var tasks []*task
 	for _, s := range []script{deaf, limited} {
+		s.Image = d.percent(30)
 		t := w.newTask(oneOf(d, standing...), s)
-		if d.percent(30) {
-			t.image = w.Busybox
-		}
 		if t.launch(false) {
 			tasks = append(tasks, t)
 		}

@@ -25,7 +25,7 @@ func TestALaunchOutlivesBothAtEachOfItsSteps(t *testing.T) {
 		for _, change := range []func(*task){
 			func(*task) {},
 			func(t *task) { t.extras.Limits = &pb.Limits{Processes: 8} }, // The launcher becomes this task.
-			func(t *task) { t.image = w.Busybox },
+			func(t *task) { t.Image = true },
 		} {
 			for _, step := range steps {
 				task := w.newTask(standing[0], s)

@@ -56,9 +56,9 @@ func residentScenario(w *world, d dice) int {
 }
 
 func imageTaskScenario(w *world, d dice) int {
-	t := w.newTask(oneOf(d, standing...), d.containerScript())
-	t.image = w.Busybox
-	return t.live(d)
+	s := d.containerScript()
+	s.Image = true
+	return w.newTask(oneOf(d, standing...), s).live(d)
 }
 
 func (t *task) live(d dice) int {

@@ -24,11 +24,8 @@ import (
 
 // streamScenario sends data through an exec, and then to the task's own input, slowly enough for faults to come meanwhile.
 func streamScenario(w *world, d dice) int {
-	t := w.newTask(oneOf(d, standing...), script{Plan: checker.Plan{Fate: checker.Exits, Code: d.Uint32N(100)}, listens: true})
+	t := w.newTask(oneOf(d, standing...), script{Plan: checker.Plan{Fate: checker.Exits, Code: d.Uint32N(100), Image: d.percent(20)}, listens: true})
 	t.extras.Stdin = true
-	if d.percent(20) {
-		t.image = w.Busybox
-	}
 	if !t.launch(false) {
 		return 0
 	}

@@ -80,8 +80,6 @@ type task struct {
 	script
 	name      string
 	framework framework
-	// image is empty for a task on the node's own files.
-	image string
 	// extras are merged into its spec.
 	extras pb.TaskSpec
 	// executor is nil unless a custom one runs it. reservedSlots are those that it has of a reservation.
@@ -120,9 +118,9 @@ func (t *task) spec() *pb.TaskSpec {
 	if t.Fate == checker.Overeats || t.Slots == 1 {
 		spec.Resources = append(spec.Resources, scalar("mem", memoryMiB))
 	}
-	if t.image != "" {
+	if t.Image {
 		spec.Container = &pb.Container{
-			Image: t.image, Network: pb.Network_NETWORK_CNI, Volumes: []*pb.Volume{{HostPath: t.history.Name(), ContainerPath: t.history.Name()}},
+			Image: t.Busybox, Network: pb.Network_NETWORK_CNI, Volumes: []*pb.Volume{{HostPath: t.history.Name(), ContainerPath: t.history.Name()}},
 		}
 	}
 	proto.Merge(spec, &t.extras)

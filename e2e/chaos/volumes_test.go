@@ -12,16 +12,16 @@ import (
 )
 
 func volumeScenario(w *world, d dice) int {
-	return w.useVolume(oneOf(d, standing...), oneOf(d, "", "", w.Busybox))
+	return w.useVolume(oneOf(d, standing...), oneOf(d, false, false, true))
 }
 
 // useVolume has a second user read what the first left in a named volume, and then removes it.
-// The writer's image may be empty.
-func (w *world) useVolume(f framework, image string) (launched int) {
+// With image, the writer runs in a container.
+func (w *world) useVolume(f framework, image bool) (launched int) {
 	const code, lost = 5, 101
 	name := w.newName("volume")
-	newUser := func(first string) *task {
-		t := w.newTask(f, script{Plan: checker.Plan{Fate: checker.Exits, Code: code}, first: first})
+	newUser := func(first string, image bool) *task {
+		t := w.newTask(f, script{Plan: checker.Plan{Fate: checker.Exits, Code: code, Image: image}, first: first})
 		t.extras.Volumes = []*pb.VolumeMount{{Name: name, Path: "data"}}
 		return t
 	}
@@ -30,8 +30,7 @@ func (w *world) useVolume(f framework, image string) (launched int) {
 	}()
 
 	// The disk may be full for a moment.
-	writer := newUser(fmt.Sprintf("umask 077; until echo %s >data/file; do sleep 0.05; done", name))
-	writer.image = image
+	writer := newUser(fmt.Sprintf("umask 077; until echo %s >data/file; do sleep 0.05; done", name), image)
 	if !writer.launch(false) {
 		return 0
 	}
@@ -40,7 +39,7 @@ func (w *world) useVolume(f framework, image string) (launched int) {
 		return 1
 	}
 	// The checker knows what code the reader was to exit with.
-	reader := newUser(fmt.Sprintf("test -O data/file && grep -qx %s data/file || exit %d", name, lost))
+	reader := newUser(fmt.Sprintf("test -O data/file && grep -qx %s data/file || exit %d", name, lost), false)
 	if !reader.launch(false) {
 		return 1
 	}

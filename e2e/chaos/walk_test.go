@@ -124,7 +124,7 @@ var scenes = []struct {
 	}},
 	{"volume", func(w *world) func() {
 		w.tokenLife = time.Second
-		return func() { w.useVolume(standing[0], "") }
+		return func() { w.useVolume(standing[0], false) }
 	}},
 	{"pod", podScene},
 }

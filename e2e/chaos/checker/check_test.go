@@ -188,6 +188,13 @@ func TestAnOOMMayBeMissedOnlyWhereAndWhenItsCountIsDropped(t *testing.T) {
 		violations := Check(numbered(c.events), Node{DropsOOMCount: c.drops}).Violations
 		require.Equal(t, c.excused, len(violations) == 0, "%s: %v", name, violations)
 	}
+	// A task without an image is counted in its slice, which stays.
+	for _, image := range []bool{true, false} {
+		events := plainKill()
+		events[1].Plan = Plan{Fate: Overeats, Image: image}
+		violations := Check(numbered(events), Node{DropsOOMCount: true}).Violations
+		require.Equal(t, image, len(violations) == 0, violations)
+	}
 }
 
 func TestStreamsAreJudgedByteForByte(t *testing.T) {

@@ -187,7 +187,7 @@ func (j *judge) mayMissOOM(t *task, end Event) bool {
 	launched := slices.ContainsFunc(t.all(Seen), func(e Event) bool {
 		return e.Status.State == pb.TaskState_TASK_RUNNING && e.line < t.first(Ending)
 	})
-	return t.CRI && j.DropsOOMCount && (!launched || j.during(t.first(Asked), end.line, KillKeeper, KillBoth))
+	return (t.CRI || t.Image) && j.DropsOOMCount && (!launched || j.during(t.first(Asked), end.line, KillKeeper, KillBoth))
 }
 
 // checkOutput wants each stream byte for byte, or its beginning if the task did not live to print it all.

@@ -128,6 +128,8 @@ type Plan struct {
 	// Acknowledges and PartitionAware describe its framework.
 	Acknowledges   bool `json:",omitempty"`
 	PartitionAware bool `json:",omitempty"`
+	// Image marks a task of the Task API that runs in a container.
+	Image bool `json:",omitempty"`
 	// CRI marks a container, and Pod a pod, which has no fate.
 	CRI bool `json:",omitempty"`
 	Pod bool `json:",omitempty"`
