@@ -47,9 +47,14 @@ func TestALaunchOutlivesBothAtEachOfItsSteps(t *testing.T) {
 func TestALaunchWithATerminalOutlivesBoth(t *testing.T) {
 	w := newCampaign(t, testbed.Bin, 1).world
 	for _, container := range []*pb.Container{nil, {Image: w.Busybox}} {
-		for _, claimed := range []bool{false, true} {
+		steps := []crashpoint.Point{{Effect: crashpoint.WriteRecord, Detail: "process"}, {Effect: crashpoint.WriteRecord, Detail: "process", After: true}}
+		if container != nil {
+			// The keeper has the container's terminal in hand, and then the store has it too.
+			steps = append(steps, crashpoint.Point{Effect: crashpoint.Launch, Detail: "terminal"}, crashpoint.Point{Effect: crashpoint.Launch, Detail: "terminal", After: true})
+		}
+		for _, step := range steps {
 			reached, resume := w.points.trap(func(p crashpoint.Point) bool {
-				return p.Effect == crashpoint.WriteRecord && p.Detail == "process" && p.After == claimed
+				return p.Effect == step.Effect && p.Detail == step.Detail && p.After == step.After
 			})
 			spec := &pb.TaskSpec{Id: w.newName("terminal"), Terminal: true, Container: container, Command: &pb.Command{Shell: "test -t 1 && echo hello; exit 7"}}
 			_, err := w.tasks.LaunchTask(t.Context(), &pb.LaunchTaskRequest{Spec: spec, NoWait: true})

@@ -90,7 +90,7 @@ func (l *lease) Run(id runtime.ID, encoded json.RawMessage, claim func(record.Pr
 		}
 		return errorOf(id, identity, report.Report)
 	})
-	if err != nil && report.Child != 0 { // The container runs, but its terminal did not arrive.
+	if err != nil && report.Child != 0 { // The container runs, but we could not take its terminal.
 		err = keepercore.MayHaveRun(err)
 	}
 	if err != nil {

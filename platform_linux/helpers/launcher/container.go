@@ -51,6 +51,11 @@ func runContainer(id runtime.ID, plan launchapi.Plan, program string, stdio []ui
 	pidFile := fmt.Sprintf("/proc/%d/fd/%d/%s", os.Getpid(), scratch, launchapi.PIDFile)
 	plan.Argv[slices.Index(plan.Argv, "--pid-file")+1] = pidFile
 
+	passTerminalOn, err := listenForTerminal(c)
+	if err != nil {
+		return nil, fmt.Errorf("cannot make its terminal: %w", err)
+	}
+
 	// A runtime that outlived the launcher could start a container that nobody knows of.
 	sys := &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}
 	program, _ = launchapi.ProtectRuntime(program) // That mount too goes with our exit.
@@ -80,6 +85,9 @@ func runContainer(id runtime.ID, plan launchapi.Plan, program string, stdio []ui
 	pid, err := launchapi.ReadPID(pidFile)
 	if err != nil {
 		return nil, cutShort(fmt.Errorf("%s gave no PID: %w", c.Runtime[0], err))
+	}
+	if err := passTerminalOn(); err != nil {
+		return nil, cutShortError{fmt.Errorf("cannot pass its terminal on: %w", err)}
 	}
 	handle, err := unix.PidfdOpen(pid, 0)
 	if err != nil { // The runtime has reaped it.

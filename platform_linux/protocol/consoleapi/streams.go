@@ -25,7 +25,7 @@ const (
 	Terminal Stream = "terminal"
 )
 
-// Relay is the socket to which an OCI runtime is to send the Terminal. A console has it only during its launch.
+// Relay is the socket to which the launcher sends a container's Terminal. A console has it only during its launch.
 const Relay Stream = "relay"
 
 // Path is a stream's FIFO or, for Terminal, a link to its other end, or the

@@ -5,7 +5,6 @@ package console
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 
 	"tasklet/platform_linux/protocol/consoleapi"
 	"tasklet/runtime"
+	"tasklet/runtime/crashpoint"
 )
 
 func (c *console) withOwnTerminal(launch func() error) error {
@@ -37,30 +37,14 @@ func (c *console) withOwnTerminal(launch func() error) error {
 	return launch()
 }
 
+// withRelayedTerminal is for a terminal that an OCI runtime makes, and the launcher passes on.
 func (c *console) withRelayedTerminal(launch func() error) error {
-	// The folder's own path can be too long for a socket's.
-	dir, err := os.Open(c.dir)
+	relay, err := consoleapi.OpenRelay(c.dir)
 	if err != nil {
 		return fmt.Errorf("cannot make its terminal: %w", err)
 	}
-	defer dir.Close()
-	_ = os.Remove(consoleapi.Terminal.Path(c.dir)) // An earlier keeper may have died before its claim.
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: consoleapi.Terminal.Path(fmt.Sprintf("/proc/self/fd/%d", dir.Fd()))})
-	if err != nil {
-		return fmt.Errorf("cannot make its terminal: %w", err)
-	}
-	defer listener.Close()
-	// The store keeps the socket too, so the runtime can send its terminal even if we die meanwhile.
-	socket, err := listener.File()
-	if err != nil {
-		return fmt.Errorf("cannot make its terminal: %w", err)
-	}
-	fd, err := unix.FcntlInt(socket.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	_ = socket.Close()
-	if err != nil {
-		return fmt.Errorf("cannot make its terminal: %w", err)
-	}
-	c.add(consoleapi.Files{consoleapi.Relay: fd})
+	// The store keeps the socket too, so the launcher can send the terminal even if we die meanwhile.
+	c.add(consoleapi.Files{consoleapi.Relay: relay})
 	if err := launch(); err != nil {
 		return err
 	}
@@ -75,27 +59,34 @@ func (h *Hub) ReceiveTerminal(id runtime.ID) error {
 	return nil
 }
 
-// receiveTerminal finds the runtime's message waiting. It does nothing for a console that has no relay.
+// receiveTerminal finds the launcher's message waiting. It does nothing for a console that has no relay.
+//
+// The message stays in the relay, and the store lets go of the relay only once it has the
+// terminal. So whenever we are killed, the next keeper finds at least one of the two.
 func (c *console) receiveTerminal() error {
 	c.mu.Lock()
-	fd, relayed := c.files[consoleapi.Relay]
-	delete(c.files, consoleapi.Relay)
+	relay, relayed := c.files[consoleapi.Relay]
+	_, received := c.files[consoleapi.Terminal]
 	c.mu.Unlock()
 	if !relayed {
 		return nil
 	}
-	socket := os.NewFile(uintptr(fd), "relay")
-	defer socket.Close()
-	listener, err := net.FileListener(socket)
-	if err != nil {
-		return fmt.Errorf("cannot receive its terminal: %w", err)
+	files := consoleapi.Files{}
+	if !received {
+		master, err := consoleapi.PeekTerminal(relay)
+		if err != nil {
+			return fmt.Errorf("cannot receive its terminal: %w", err)
+		}
+		files[consoleapi.Terminal] = master
 	}
-	defer listener.Close()
-	master, err := consoleapi.ReceiveTerminal(listener.(*net.UnixListener), time.Now().Add(5*time.Second)) //nolint:forcetypeassert // we made it
-	if err == nil {
-		c.add(consoleapi.Files{consoleapi.Terminal: master})
-	}
-	return err
+	defer crashpoint.Around(crashpoint.Launch, "terminal")()
+	c.add(files)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.files, consoleapi.Relay)
+	c.store.Keep(c.id, c.files)
+	return unix.Close(relay)
 }
 
 // pump moves a terminal's output to the FIFO of stdout, until the console is finished.
