@@ -60,11 +60,12 @@ func (a *app) logsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if previous && tasks[0].GetPod() != "" {
+			switch {
+			case previous && tasks[0].GetPod() != "":
 				return errors.New("the kubelet restarts a container as a new task; give the pod's name without --previous, or use `kubectl logs --previous`")
-			} else if previous && (!named || len(ids) > 1) {
+			case previous && (!named || len(ids) > 1):
 				return errors.New("--previous is for one task; give just its ID")
-			} else if previous {
+			case previous:
 				if req.Attempt, err = previousAttempt(tasks[0]); err != nil {
 					return err
 				}
