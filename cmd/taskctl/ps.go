@@ -72,12 +72,7 @@ func psRows(tasks []view.Task, wide bool) [][]string {
 		shown presence
 		of    func(view.Task) string
 	}{
-		{"ID", always, func(t view.Task) string {
-			if t.Pod != "" && !wide { // A container's ID is random, so every command takes its start.
-				return short(t.ID)
-			}
-			return t.ID
-		}},
+		{"ID", always, func(t view.Task) string { return t.ID }},
 		{"FRAMEWORK", always, func(t view.Task) string { return t.Framework }},
 		{"STATE", always, func(t view.Task) string { return t.State }},
 		{"RESULT", always, view.Task.Result},
@@ -92,7 +87,12 @@ func psRows(tasks []view.Task, wide bool) [][]string {
 		{"CHECK", ifUsed, view.Task.CheckResult},
 		{"GROUP", ifUsed, func(t view.Task) string { return short(t.Group) }},
 		{"POD", ifWide, func(t view.Task) string { return short(t.Pod) }},
-		{"NAME", ifUsed, func(t view.Task) string { return t.Name }},
+		{"NAME", ifUsed, func(t view.Task) string {
+			if t.Name == t.ID && !wide { // Mesos makes every task have a name.
+				return ""
+			}
+			return t.Name
+		}},
 		{"USER", ifWide, func(t view.Task) string { return t.User }},
 		{"DISK", ifWide, func(t view.Task) string { return t.Resources.Size(resources.Disk) }},
 		{"IMAGE", ifWide, func(t view.Task) string { return t.Image }},

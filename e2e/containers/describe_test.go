@@ -20,7 +20,7 @@ func TestTaskctlTakesAPod(t *testing.T) {
 	for _, name := range []string{p.id[:10], "shop", "prod/shop"} {
 		require.Regexp(t, `(?s)^The pod prod/shop \(\w+\) has 2 containers: 1 live, 1 ended.*exited with status 3`, succeeds(t, n.taskctl("describe", name)))
 		require.Contains(t, succeeds(t, n.taskctl("logs", name)), "| bye\n")
-		require.Regexp(t, `^ID .*\n(\w{12} +cri .*\n){2}$`, succeeds(t, n.taskctl("ps", "-a", "-f", "pod="+name)))
+		require.Regexp(t, `^ID .*\n(\w{64} +cri .*\n){2}$`, succeeds(t, n.taskctl("ps", "-a", "-f", "pod="+name)))
 	}
 	require.Contains(t, fails(t, n.taskctl("logs", "--previous", "shop")), "kubectl logs --previous")
 }
