@@ -120,7 +120,7 @@ func TestASignalReachesTheProgramThatTheShellRuns(t *testing.T) {
 	require.Equal(t, "ready\n", printed(deaf))
 }
 
-func TestALaunchIsGivenUpAfterThreeDeathsOfTheDaemon(t *testing.T) {
+func TestALaunchIsGivenUpAfterFiveDeathsOfTheDaemon(t *testing.T) {
 	n := newNode(t)
 	server := serveFile(t, []byte("half and half"))
 	task := n.beginFetch("a", "touch "+n.Dir+"/ran", &pb.Uri{Value: server.URL + "/file"})
@@ -129,16 +129,16 @@ func TestALaunchIsGivenUpAfterThreeDeathsOfTheDaemon(t *testing.T) {
 		requests++
 		n.until("the fetch is under way", func() bool { return server.requests.Load() == requests })
 	}
-	for range 4 { // A stop in good order is no death.
+	for range 6 { // A stop in good order is no death.
 		awaitFetch()
 		n.StopDaemon()
 		n.Start()
 	}
-	for range 3 {
+	for range 5 {
 		awaitFetch()
 		n.Restart()
 	}
-	requireLaunchFailed(t, n.wait(task), "taskletd died 3 times while its launch was under way")
+	requireLaunchFailed(t, n.wait(task), "taskletd died 5 times while its launch was under way")
 	require.Equal(t, requests, server.requests.Load())
 	_, err := os.Stat(n.Dir + "/ran")
 	require.ErrorIs(t, err, os.ErrNotExist)

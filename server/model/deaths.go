@@ -8,8 +8,9 @@ import (
 
 // MaxDaemonDeaths is how often the daemon may die while it downloads a task's image or URIs.
 // A restarted daemon takes every launch up again, so one whose image or archive
-// kills it would otherwise keep the node down for good.
-const MaxDaemonDeaths = 3
+// kills it would otherwise keep the node down for good. The number is high enough that
+// kills from outside hardly ever fall in so many tries, given the DownloadPause between them.
+const MaxDaemonDeaths = 5
 
 // Launching reports whether the task's launch is under way, or is about to be.
 func (t *Task) Launching() bool {

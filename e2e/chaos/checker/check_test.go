@@ -152,14 +152,17 @@ func TestNoSIGKILLComesBeforeItsDeadline(t *testing.T) {
 	}
 }
 
-func TestALaunchMayBeGivenUpOnlyAtTheThirdDeath(t *testing.T) {
+func TestALaunchMayBeGivenUpOnlyAtTheFifthDeath(t *testing.T) {
 	events := []Event{{Kind: Census}, {Kind: Asked, Task: "t", Plan: Plan{Fate: Exits}}}
 	givenUp := Event{Kind: Seen, Task: "t", Status: Status{State: pb.TaskState_TASK_FAILED, Code: NoCode, NeverStarted: true}}
-	for deaths := 1; deaths <= 3; deaths++ {
+	givenUp.Text = "killed because taskletd died 5 times while its launch was under way"
+	for deaths := 1; deaths <= 5; deaths++ {
 		events = append(events, Event{Kind: Began, Fault: KillDaemon}, Event{Kind: Healed, Fault: KillDaemon})
 		violations := Check(numbered(slices.Concat(events, []Event{givenUp, {Kind: Census}})), Node{}).Violations
-		require.Equal(t, deaths == 3, len(violations) == 0, "%d deaths: %v", deaths, violations)
+		require.Equal(t, deaths == 5, len(violations) == 0, "%d deaths: %v", deaths, violations)
 	}
+	givenUp.Text = "cannot make the sandbox"
+	require.NotEmpty(t, Check(numbered(slices.Concat(events, []Event{givenUp, {Kind: Census}})), Node{}).Violations, "deaths excuse no other failure")
 }
 
 func TestAnOOMMayBeMissedOnlyWhereAndWhenItsCountIsDropped(t *testing.T) {

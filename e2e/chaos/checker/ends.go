@@ -10,7 +10,7 @@ import (
 const sigkill, sigterm = 9, 15
 
 // deathsToGiveUp is how many deaths of the daemon a launch may be under way at.
-const deathsToGiveUp = 3
+const deathsToGiveUp = 5
 
 // keeperDeaths are the faults that a keeper does not survive.
 var keeperDeaths = []Fault{KillKeeper, KillBoth, Reboot}
@@ -150,7 +150,7 @@ func (j *judge) untrueRefusal(t *task, end Event, killAsked bool) string {
 		j.Excused["launch failed for want of descriptors"]++
 	case j.during(t.first(Asked), end.line, FullDisk, DamageFile) && !strings.Contains(end.Text, "launcher"):
 		j.Excused["launch failed on a full or damaged disk"]++
-	case j.times(t.first(Asked), end.line, KillDaemon, KillBoth) >= deathsToGiveUp:
+	case j.times(t.first(Asked), end.line, KillDaemon, KillBoth) >= deathsToGiveUp && strings.Contains(end.Text, "taskletd died"):
 		j.Excused["launch given up"]++
 	default:
 		return "nothing kept it from starting"
