@@ -4,6 +4,8 @@ package containers
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 
@@ -24,6 +26,20 @@ func (n *node) wrapRuntime(line string) *node {
 func TestAStartedContainerNeedsNoRoomInTheRunFolder(t *testing.T) {
 	n := newNode(t).wrapRuntime(`mkdir pid; real "$@"`).start()
 	require.Contains(t, succeeds(t, n.taskctl("run", "--image", n.busybox, "echo", "ran")), "ran\n")
+}
+
+// On a full disk crun writes a part of a seccomp filter, and puts that in its cache.
+func TestAFilterThatCrunCutShortFailsNoLaterContainer(t *testing.T) {
+	if filepath.Base(podbed.OCIRuntime()) != "crun" {
+		t.Skip("only crun has a cache of seccomp filters")
+	}
+	n := newNode(t).start()
+	succeeds(t, n.taskctl("run", "--image", n.busybox, "true"))
+	filters := glob(n.RunDir + "/*/oci/crun/.cache/seccomp/*")
+	require.Len(t, filters, 1)
+	require.NoError(t, os.Truncate(filters[0], 512))
+	require.Contains(t, fails(t, n.taskctl("run", "--image", n.busybox, "true")), "seccomp")
+	require.Equal(t, "Seccomp:\t2\n", succeeds(t, n.taskctl("run", "--image", n.busybox, "grep", "Seccomp:", "/proc/self/status")))
 }
 
 func TestAContainerThatRanIsNotSaidToHaveNeverStarted(t *testing.T) {

@@ -70,7 +70,11 @@ func runContainer(id runtime.ID, plan launchapi.Plan, program string, stdio []ui
 	}
 	_ = proc.SetOOMScore(os.Getpid(), ownScore) // With the container's, we would be among the first to be killed.
 
-	switch status, inTime := awaitRuntime(run); {
+	status, inTime := awaitRuntime(run)
+	if status != 0 {
+		launchapi.DropSeccompCache(c)
+	}
+	switch {
 	case !inTime:
 		return nil, cutShort(fmt.Errorf("%s did not start the container within %v", c.Runtime[0], runtimeTimeout))
 	case !status.Exited():

@@ -40,11 +40,28 @@ func ReadPID(path string) (int, error) {
 // MayHaveRun is for an OCI runtime that did not say how far it came. Each makes the
 // container's state before its process, so without that nothing has run.
 func MayHaveRun(id runtime.ID, c record.Container) bool {
-	states, err := os.ReadDir(c.Runtime[slices.Index(c.Runtime, "--root")+1])
+	states, err := os.ReadDir(stateRoot(c))
 	if err != nil {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
 	return slices.ContainsFunc(states, func(state os.DirEntry) bool { return strings.HasPrefix(state.Name(), string(id)) })
+}
+
+// stateRoot is the folder in which a container's OCI runtime keeps the state of all its containers.
+func stateRoot(c record.Container) string { return c.Runtime[slices.Index(c.Runtime, "--root")+1] }
+
+// DropSeccompCache is for an OCI runtime that has failed. It does nothing for any but crun.
+//
+// crun keeps each seccomp filter that it has compiled. On a full disk it can write a part of one
+// without noticing, and keep that. The kernel refuses such a filter, so every later container
+// with that profile would fail until a reboot. On that disk the log may not say so, and therefore
+// any failure empties the cache. The folder stays, since another crun may be adding to it.
+func DropSeccompCache(c record.Container) {
+	cache := filepath.Join(stateRoot(c), ".cache", "seccomp")
+	filters, _ := os.ReadDir(cache)
+	for _, filter := range filters {
+		_ = os.Remove(filepath.Join(cache, filter.Name()))
+	}
 }
 
 // FailedOnFullDisk reports whether an OCI runtime has failed for want of room in the run folder. The container
